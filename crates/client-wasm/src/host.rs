@@ -1,0 +1,89 @@
+//! What the engine asks of JavaScript: sockets, fetches, one timer, and a look into parsed messages.
+//!
+//! None of these throws, or calls back into the engine before it returns.
+
+use js_sys::Reflect;
+use serde::de::DeserializeOwned;
+use wakeline_protocol::{
+    Cursor, Seq,
+    client::{Document, Mark},
+};
+use wasm_bindgen::prelude::*;
+
+#[wasm_bindgen]
+extern "C" {
+    /// `Driver` in the package's `driver.ts`.
+    #[derive(Clone)]
+    pub type Host;
+
+    #[wasm_bindgen(method, js_name = askCapability)]
+    pub fn ask_capability(host: &Host, job: Option<u32>);
+    #[wasm_bindgen(method, js_name = openSocket)]
+    pub fn open_socket(host: &Host, id: u32, path: &str);
+    #[wasm_bindgen(method)]
+    pub fn send(host: &Host, text: &str);
+    #[wasm_bindgen(method, js_name = closeSocket)]
+    pub fn close_socket(host: &Host);
+    #[wasm_bindgen(method)]
+    pub fn fetch(
+        host: &Host,
+        id: u32,
+        method: &str,
+        path: &str,
+        capability: &str,
+        branch: Option<&str>,
+        body: Option<&str>,
+    );
+    #[wasm_bindgen(method, js_name = abortFetch)]
+    pub fn abort_fetch(host: &Host, id: u32);
+    /// Replaces the timer, or with no delay removes it.
+    #[wasm_bindgen(method, js_name = setTimer)]
+    pub fn set_timer(host: &Host, delay_ms: Option<f64>);
+
+    #[wasm_bindgen(method, js_name = setStatus)]
+    pub fn status(host: &Host, status: JsValue);
+    #[wasm_bindgen(method)]
+    pub fn answered(host: &Host, job: u32, result: JsValue);
+    #[wasm_bindgen(method)]
+    pub fn entries(host: &Host, job: u32, message: JsValue, skip: usize);
+    #[wasm_bindgen(method, js_name = caughtUp)]
+    pub fn caught_up(host: &Host, job: u32);
+    #[wasm_bindgen(method)]
+    pub fn acknowledged(host: &Host, job: u32, entries: usize);
+    #[wasm_bindgen(method)]
+    pub fn failed(host: &Host, job: u32, error: JsValue);
+
+    /// For each of a message's entries, the index of its run's cursor, its `seq` and its time.
+    #[wasm_bindgen(method)]
+    fn columns(host: &Host, message: &JsValue) -> Option<Vec<f64>>;
+}
+
+/// What `JSON.parse` made of a message.
+pub struct Parsed {
+    pub value: JsValue,
+    host: Host,
+}
+
+impl Parsed {
+    /// `undefined` stands for text that was not JSON.
+    pub fn new(value: JsValue, host: &Host) -> Option<Self> {
+        (!value.is_undefined()).then(|| Self { value, host: host.clone() })
+    }
+}
+
+impl Document for Parsed {
+    fn decode<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_wasm_bindgen::from_value(self.value.clone()).ok()
+    }
+
+    fn field(&self, name: &str) -> Option<Self> {
+        Self::new(Reflect::get(&self.value, &name.into()).ok()?, &self.host)
+    }
+
+    fn marks(&self, _: &[Cursor]) -> Option<Vec<Mark>> {
+        let mark = |&[run, seq, at_ms]: &[f64; 3]| {
+            Some(Mark { run: run as usize, seq: Seq::try_from(seq as i64).ok()?, at_ms: at_ms as u64 })
+        };
+        self.host.columns(&self.value)?.as_chunks().0.iter().map(mark).collect()
+    }
+}

@@ -1,0 +1,132 @@
+//! A request with one answer, written for whichever transport carries it.
+
+use alloc::{
+    format,
+    string::{String, ToString},
+    vec::Vec,
+};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Serialize, Serializer};
+
+use crate::{
+    ClientLimits, Error, Result, RunId, json,
+    requests::{Append, Request, Route},
+    socket::{self, ClientMessage},
+};
+
+/// Everything in a URL but the characters that no part of it gives a meaning.
+pub const URL_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+pub struct Call {
+    pub route: &'static Route,
+    pub params: Params,
+    pub body: Option<String>,
+}
+
+/// Path and query parameters.
+#[derive(Clone, Default)]
+pub struct Params(Vec<(String, Param)>);
+
+#[derive(Clone, Serialize)]
+#[serde(untagged)]
+pub enum Param {
+    Text(String),
+    Number(i64),
+}
+
+impl Params {
+    pub fn text(self, name: &str, value: &str) -> Self {
+        self.with(name, Param::Text(value.into()))
+    }
+
+    pub fn number(self, name: &str, value: i64) -> Self {
+        self.with(name, Param::Number(value))
+    }
+
+    pub fn with(mut self, name: &str, value: Param) -> Self {
+        self.set(name, value);
+        self
+    }
+
+    pub(super) fn set(&mut self, name: &str, value: Param) {
+        self.0.push((name.into(), value));
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&Param> {
+        self.0.iter().find(|(other, _)| other == name).map(|(_, value)| value)
+    }
+}
+
+impl Serialize for Params {
+    fn serialize<S: Serializer>(&self, serializer: S) -> core::result::Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
+    }
+}
+
+impl Call {
+    pub fn new<R: Request>(params: Params, body: Option<String>) -> Self {
+        Self { route: R::ROUTE, params, body }
+    }
+
+    /// Refuses what could not be sent as meant: a path would lose `..`, and an oversized message would end the socket.
+    pub(super) fn check(&self, limits: &ClientLimits) -> Result<()> {
+        for name in self.route.path.split('/').filter_map(placeholder) {
+            self.id(name).map_err(|error| error.at(name))?;
+        }
+        let most_bytes = if self.is_append() { limits.append_bytes } else { limits.request_bytes };
+        if self.body_bytes() > most_bytes {
+            return Err(Error::too_large(format!("the request is larger than {most_bytes} bytes")));
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_append(&self) -> bool {
+        self.route.name == Append::ROUTE.name
+    }
+
+    /// The run that this call appends to, if it is an append.
+    pub(super) fn appended_run(&self) -> Option<RunId> {
+        self.is_append().then(|| self.id("runId").ok())?
+    }
+
+    pub(super) fn body_bytes(&self) -> usize {
+        self.body.as_ref().map_or(0, String::len)
+    }
+
+    pub(super) fn path_and_query(&self) -> String {
+        let encode = |value: &Param| match value {
+            Param::Text(text) => utf8_percent_encode(text, URL_COMPONENT).collect(),
+            Param::Number(number) => number.to_string(),
+        };
+        let mut url = String::new();
+        for segment in self.route.path.split('/').skip(1) {
+            url.push('/');
+            url += &placeholder(segment).and_then(|name| self.params.get(name)).map_or_else(|| segment.into(), encode);
+        }
+        let mut separator = '?';
+        for (name, value) in &self.params.0 {
+            if !self.route.path.split('/').any(|segment| placeholder(segment) == Some(name)) {
+                url += &format!("{separator}{}={}", utf8_percent_encode(name, URL_COMPONENT), encode(value));
+                separator = '&';
+            }
+        }
+        url
+    }
+
+    pub(super) fn message(&self, id: u32, branch_capability: Option<String>) -> String {
+        let call = socket::Call { id, name: self.route.name, params: Some(&self.params), branch_capability };
+        json::text(&ClientMessage::Call(call)) + self.body.as_deref().unwrap_or("")
+    }
+
+    fn id(&self, name: &str) -> Result<RunId> {
+        match self.params.get(name) {
+            Some(Param::Text(text)) => RunId::new(text),
+            _ => Err(Error::invalid("an id is a string")),
+        }
+    }
+}
+
+fn placeholder(segment: &str) -> Option<&str> {
+    segment.strip_prefix('{')?.strip_suffix('}')
+}

@@ -1,0 +1,176 @@
+//! One HTTP request: find its route, verify its capability before anything else, read its body within bounds, and turn an
+//! error into a status.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Either, Full};
+use hyper::{
+    HeaderMap, Method, StatusCode,
+    body::{Body as _, Incoming},
+    header::{self, AsHeaderName, HeaderValue},
+    http::request::Parts,
+};
+use tokio::time::{Instant, timeout, timeout_at};
+use wakeline_protocol::{Code, Error, Grant, Result, json, requests::BRANCH_CAPABILITY_HEADER};
+
+use super::{
+    Server, assets, events, millis, origin,
+    routes::{Destination, Endpoint, Input, Params},
+    socket,
+};
+
+/// How long the rest of a refused body is read and dropped. Closing on unread bytes resets the connection, and the
+/// sender would see that and not the refusal.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub type Request = hyper::Request<Incoming>;
+pub type Response = hyper::Response<Either<Full<Bytes>, events::Body>>;
+
+pub async fn answer(server: Arc<Server>, request: Request) -> Result<Response, Infallible> {
+    let (mut head, mut body) = request.into_parts();
+    let mut response = route(&server, &mut head, &mut body).await.unwrap_or_else(|error| {
+        tracing::debug!(method = %head.method, path = head.uri.path(), code = ?error.code, "refused");
+        refusal(&error)
+    });
+    if !body.is_end_stream() && response.status() != StatusCode::OK {
+        tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    }
+    origin::allow(&server, &head.headers, response.headers_mut());
+    Ok(response)
+}
+
+async fn route(server: &Arc<Server>, head: &mut Parts, body: &mut Incoming) -> Result<Response> {
+    let not_found = || Error::new(Code::NotFound, "there is no such route");
+    let Ok(found) = server.router.at(head.uri.path()) else { return assets::answer(head).ok_or_else(not_found) };
+    if head.method == Method::OPTIONS {
+        return Ok(origin::preflight(&head.headers));
+    }
+    let (_, destination) = found.value.iter().find(|(method, _)| head.method == *method).ok_or_else(not_found)?;
+    let query = query(&found.params, head.uri.query());
+    match *destination {
+        Destination::Call(endpoint) => call(server, endpoint, &head.headers, query, body).await,
+        Destination::Events => events::open(server, &head.headers, &query),
+        Destination::Socket => socket::upgrade(server, head, &query),
+        Destination::Cookie => origin::set_cookie(server, &head.headers, &query),
+    }
+}
+
+async fn call(
+    server: &Server,
+    endpoint: &Endpoint,
+    headers: &HeaderMap,
+    mut query: String,
+    body: &mut Incoming,
+) -> Result<Response> {
+    let grant = authorize(server, headers)?;
+    if let Some(key) = headers.get("idempotency-key").filter(|_| endpoint.is_append()) {
+        if form_urlencoded::parse(query.as_bytes()).any(|(name, _)| name == "sourceId" || name == "sourceSeq") {
+            return Err(Error::invalid("send Idempotency-Key, or sourceId and sourceSeq, but not both").at("sourceId"));
+        }
+        query.push_str("&sourceSeq=0&sourceId=");
+        query.extend(form_urlencoded::byte_serialize(key.as_bytes()));
+    }
+    let media_type = text(headers, header::CONTENT_TYPE).and_then(|value| value.split(';').next()).unwrap_or("");
+    let is_lines = media_type.trim().eq_ignore_ascii_case("application/x-ndjson");
+    let body = read_body(server, body, endpoint.most_body_bytes(server)).await?;
+    // A body may take long to arrive.
+    server.gate.check(&grant)?;
+    Ok(json_response((endpoint.handle)(server, &grant, Input { params: Params::Query(query), body, is_lines }).await?))
+}
+
+/// The grant of a request's headers.
+pub fn authorize(server: &Server, headers: &HeaderMap) -> Result<Grant> {
+    let grant = server.gate.verify(bearer(headers)?)?;
+    let branch = headers.get(BRANCH_CAPABILITY_HEADER).map(|value| value.to_str().unwrap_or(""));
+    server.gate.with_branch(&grant, branch)
+}
+
+pub fn bearer(headers: &HeaderMap) -> Result<&str> {
+    match text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' ')) {
+        Some((scheme, capability)) if scheme.eq_ignore_ascii_case("bearer") => Ok(capability.trim()),
+        _ => Err(Error::unauthorized()),
+    }
+}
+
+pub fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// The path's parameters and the query's, as one query.
+fn query(params: &matchit::Params, query: Option<&str>) -> String {
+    let mut all = String::with_capacity(128);
+    for (name, segment) in params.iter() {
+        let value: std::borrow::Cow<[u8]> = percent_encoding::percent_decode_str(segment).into();
+        all.extend([name, "="].into_iter().chain(form_urlencoded::byte_serialize(&value)).chain(["&"]));
+    }
+    all + query.unwrap_or("")
+}
+
+async fn read_body(server: &Server, body: &mut Incoming, most_bytes: usize) -> Result<Vec<u8>> {
+    let too_large = || Error::too_large(format!("the request is larger than {most_bytes} bytes"));
+    if body.size_hint().lower() > most_bytes as u64 {
+        return Err(too_large());
+    }
+    let limits = server.limits();
+    let (mut bytes, mut reservations, began) = (Vec::new(), Vec::new(), Instant::now());
+    while !body.is_end_stream() {
+        let earned = Duration::from_secs_f64(bytes.len() as f64 / limits.slowest_bytes_per_second as f64);
+        let deadline = (began + earned + millis(limits.request_ms)).min(Instant::now() + millis(limits.silence_ms));
+        let data = match timeout_at(deadline, body.frame()).await {
+            Ok(None) => break,
+            Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+            Ok(Some(Err(_))) => return Err(Error::invalid("the body was cut off")),
+            Err(_) => return Err(Error::invalid("the body arrived too slowly")),
+        };
+        if bytes.len() + data.len() > most_bytes {
+            return Err(too_large());
+        }
+        if !body.is_end_stream() {
+            reservations.push(server.journal.reserve(data.len())?);
+        }
+        bytes.extend_from_slice(&data);
+    }
+    Ok(bytes)
+}
+
+pub fn response(content_type: &'static str, body: Bytes) -> Response {
+    let mut response = Response::new(Either::Left(Full::new(body)));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub fn json_response(body: Bytes) -> Response {
+    let mut response = response("application/json", body);
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+pub fn empty(status: StatusCode) -> Response {
+    let mut response = Response::new(Either::Left(Full::default()));
+    *response.status_mut() = status;
+    response
+}
+
+pub fn set_headers(response: &mut Response, headers: &[(&'static str, &'static str)]) {
+    for &(name, value) in headers {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+}
+
+pub fn error_text(error: &Error) -> String {
+    format!(r#"{{"error":{}}}"#, json::text(error))
+}
+
+fn refusal(error: &Error) -> Response {
+    let mut response = json_response(error_text(error).into());
+    *response.status_mut() =
+        StatusCode::from_u16(error.code.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    if let Some(after_ms) = error.retry_after_ms {
+        response.headers_mut().insert(header::RETRY_AFTER, after_ms.div_ceil(1000).into());
+    }
+    if error.code == Code::Unauthorized {
+        set_headers(&mut response, &[("www-authenticate", "Bearer")]);
+    }
+    response
+}

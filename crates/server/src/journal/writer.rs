@@ -1,0 +1,152 @@
+//! Group commit. The writer takes all that is waiting, applies each op, commits once, and only then lets anyone know.
+//! It never waits on a timer: a batch is whatever arrived during the last commit.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use futures_util::future::LocalBoxFuture;
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc, oneshot},
+};
+use wakeline_protocol::{Code, Error, Result};
+
+use super::{Hub, Needs, Op, Reservation, Tx};
+use crate::{
+    clock,
+    store::{self, RunWrite},
+};
+
+/// Past this many waiting ops, one more is `backpressure`.
+const QUEUE_OPS: usize = 65_536;
+/// A batch takes no further op once it has reached either of these.
+const BATCH_OPS: usize = 2_048;
+const BATCH_BYTES: usize = 8 << 20;
+/// With this many commits unannounced, the writer waits.
+const QUEUE_COMMITS: usize = 64;
+
+pub struct Writer(mpsc::Sender<Message>);
+
+enum Message {
+    Op(Box<dyn Waiting>),
+    /// The sender is dropped when the database is closed.
+    Close(oneshot::Sender<()>),
+}
+
+struct Commit {
+    ops: Vec<Box<dyn Waiting>>,
+    outcome: Result<Vec<RunWrite>>,
+}
+
+impl Writer {
+    pub fn start(store: store::Writer, hub: Arc<Hub>) -> std::io::Result<Self> {
+        let (sender, messages) = mpsc::channel(QUEUE_OPS);
+        let (announcer, mut commits) = mpsc::channel::<Commit>(QUEUE_COMMITS);
+        let runtime = Handle::current();
+        // One task announces a whole commit: waking each caller from the writer's thread would cost a system call each.
+        runtime.spawn(async move {
+            while let Some(Commit { ops, outcome }) = commits.recv().await {
+                // Publish first, so that a caller who has its reply can read its own write.
+                let outcome = outcome.map(|writes| hub.publish(writes));
+                ops.into_iter().for_each(|op| op.reply(outcome.as_ref().err()));
+            }
+        });
+        let write = AssertUnwindSafe(move || runtime.block_on(run(store, messages, announcer)));
+        // Without its writer a server would refuse every write for ever. A restart mends that, and loses nothing.
+        let write_or_abort = || catch_unwind(write).unwrap_or_else(|_| std::process::abort());
+        std::thread::Builder::new().name("writer".into()).spawn(write_or_abort)?;
+        Ok(Self(sender))
+    }
+
+    pub async fn submit<O: Op>(&self, op: O, reservation: Reservation) -> Result<O::Reply> {
+        let (caller, reply) = oneshot::channel();
+        let waiting = Box::new(Submitted { op, outcome: None, caller, _reservation: reservation });
+        self.0.try_send(Message::Op(waiting)).map_err(|error| match error {
+            mpsc::error::TrySendError::Full(_) => Error::backpressure("too many writes are waiting"),
+            mpsc::error::TrySendError::Closed(_) => Error::unavailable("the server is stopping"),
+        })?;
+        reply
+            .await
+            .map_err(|_| Error::new(Code::OutcomeUnknown, "the server stopped; resend with the same identity"))?
+    }
+
+    pub async fn close(&self) {
+        let (done, closed) = oneshot::channel();
+        _ = self.0.send(Message::Close(done)).await;
+        _ = closed.await;
+    }
+}
+
+async fn run(mut store: store::Writer, mut messages: mpsc::Receiver<Message>, announcer: mpsc::Sender<Commit>) {
+    let mut closers = Vec::new();
+    while let Some(first) = messages.recv().await {
+        let (mut ops, mut bytes, mut next) = (Vec::new(), 0, Some(first));
+        while let Some(message) = next.take() {
+            match message {
+                Message::Op(op) => {
+                    bytes += op.bytes();
+                    ops.push(op);
+                }
+                Message::Close(done) => {
+                    messages.close();
+                    closers.push(done);
+                }
+            }
+            if ops.len() < BATCH_OPS && bytes < BATCH_BYTES {
+                next = messages.try_recv().ok();
+            }
+        }
+        let outcome = commit(&mut store, &mut ops).await;
+        _ = announcer.send(Commit { ops, outcome }).await;
+        store.tidy().await;
+    }
+    store.close();
+}
+
+async fn commit(store: &mut store::Writer, ops: &mut [Box<dyn Waiting>]) -> Result<Vec<RunWrite>> {
+    let mut needs = Needs::default();
+    ops.iter().for_each(|op| op.needs(&mut needs));
+    let mut tx = Tx::begin(store.begin().await?, needs, clock::now_ms()).await?;
+    for op in ops {
+        op.apply(&mut tx).await;
+    }
+    tx.commit().await
+}
+
+/// An op of any type, with its caller.
+trait Waiting: Send {
+    fn bytes(&self) -> usize;
+    fn needs(&self, needs: &mut Needs);
+    fn apply<'a>(&'a mut self, tx: &'a mut Tx) -> LocalBoxFuture<'a, ()>;
+    /// If the commit failed, even a refusal is void: it may rest on an earlier op that was never written.
+    fn reply(self: Box<Self>, failure: Option<&Error>);
+}
+
+struct Submitted<O: Op> {
+    op: O,
+    outcome: Option<Result<O::Reply>>,
+    caller: oneshot::Sender<Result<O::Reply>>,
+    _reservation: Reservation,
+}
+
+impl<O: Op> Waiting for Submitted<O> {
+    fn bytes(&self) -> usize {
+        self.op.bytes()
+    }
+
+    fn needs(&self, needs: &mut Needs) {
+        self.op.needs(needs);
+    }
+
+    fn apply<'a>(&'a mut self, tx: &'a mut Tx) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async { self.outcome = Some(tx.apply(&self.op).await) })
+    }
+
+    fn reply(self: Box<Self>, failure: Option<&Error>) {
+        if let Some(outcome) = failure.cloned().map(Err).or(self.outcome) {
+            _ = self.caller.send(outcome);
+        }
+    }
+}

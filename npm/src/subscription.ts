@@ -1,0 +1,188 @@
+// A subscription as the application sees it. The engine has checked every entry here, and keeps the cursors; this hands
+// entries over, and tells it how many.
+
+import { Deferred } from "./deferred.js"
+import type { CapabilitySource, Driver } from "./driver.js"
+import { type Entry, addRaw } from "./entries.js"
+import { type WakelineError, closed, invalid } from "./errors.js"
+import type { Progress, SubscriptionParams } from "./generated/wire.js"
+import { checkFields, checkText } from "./options.js"
+
+export interface SubscribeOptions<Payload = unknown> extends SubscriptionParams {
+  /** Deals with one entry. With this the subscription runs by itself, and `applied` moves after each success. */
+  apply?: (entry: Entry<Payload>) => unknown
+  /** Adds each entry's JSON text, as `raw`. */
+  raw?: boolean
+  /** Also opens this capability's branch. */
+  branchCapability?: CapabilitySource
+  /** Closes the subscription. */
+  signal?: AbortSignal
+}
+
+const FIELDS = ["scope", "cursors", "types", "name", "credit", "limit", "apply", "raw", "branchCapability", "signal"]
+const CURSOR_FIELDS = ["runId", "afterSeq", "generation", "atMs"]
+
+/** Stands among the batches, at the place where they first reached the tail. */
+const TAIL = Symbol("tail")
+
+export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payload>> {
+  /** Resolves when all that was there at the start has been delivered; or has arrived, if nobody is iterating yet. */
+  readonly caughtUp: Promise<void>
+  /** Resolves when the subscription is closed, and rejects when it fails. */
+  readonly finished: Promise<void>
+
+  readonly #driver: Driver
+  readonly #id: number
+  readonly #caughtUp = new Deferred().optional()
+  readonly #finished = new Deferred()
+  readonly #release: () => void
+  #batches: (Entry<Payload>[] | typeof TAIL)[] = []
+  #arrival: Deferred | undefined
+  #refusal: WakelineError | undefined
+  #isConsumed = false
+  #isApplying = false
+  #isClosed = false
+  #lastProgress: Progress | undefined
+
+  /** @internal */
+  constructor(driver: Driver, options: SubscribeOptions<Payload>, open: Set<{ abandon(): void }>) {
+    const { apply, raw, branchCapability, signal, ...params } = checked(options)
+    const job = {
+      branchCapability,
+      entries: (entries: Entry[], skip: number, text: string) => {
+        if (raw) addRaw(entries, text)
+        this.#arrive((skip > 0 ? entries.slice(skip) : entries) as Entry<Payload>[])
+      },
+      caughtUp: () => (this.#isConsumed ? this.#arrive(TAIL) : this.#caughtUp.resolve()),
+      failed: (error: WakelineError) => {
+        this.#refusal = error
+        this.#arrival?.resolve()
+        if (this.#isConsumed) return
+        this.#caughtUp.reject(error)
+        this.#finished.reject(error)
+      },
+    }
+    this.#driver = driver
+    this.#id = driver.start(job, (engine, branch) => engine.subscribe(params, apply !== undefined, branch))
+    this.caughtUp = this.#caughtUp.promise
+    // An iterator throws its failure. With `apply` there is no other place for it, so it must not pass unnoticed.
+    this.finished = (apply ? this.#finished : this.#finished.optional()).promise
+
+    const close = (): void => this.close()
+    open.add(this)
+    signal?.addEventListener("abort", close)
+    this.#release = () => {
+      open.delete(this)
+      signal?.removeEventListener("abort", close)
+    }
+    if (apply) void this.#applyAll(apply)
+    if (signal?.aborted) this.close()
+  }
+
+  /** Each entry, once and in order within its run. Leaving the loop closes the subscription. */
+  async *[Symbol.asyncIterator](): AsyncGenerator<Entry<Payload>, void, undefined> {
+    for await (const batch of this.#consume()) {
+      for (const entry of batch) {
+        if (this.#isClosed) return
+        this.#advance(1, 0)
+        yield entry
+      }
+    }
+  }
+
+  /** The same entries in arrays, as they arrived. This is the fastest way to read. */
+  async *batches(): AsyncGenerator<Entry<Payload>[], void, undefined> {
+    for await (const batch of this.#consume()) {
+      if (this.#isClosed) return
+      this.#advance(batch.length, 0)
+      yield batch
+    }
+  }
+
+  /** Where to resume from. It can still be read after the subscription has ended. */
+  progress(): Progress {
+    return this.#lastProgress ?? this.#driver.run((engine) => engine.progress(this.#id) as Progress)
+  }
+
+  /** Delivers nothing more. An `apply` that is under way still counts, and `finished` waits for it. */
+  close(): void {
+    this.#isClosed = true
+    if (!this.#isApplying) this.#end()
+  }
+
+  /** @internal Ends at once, because the client is closing. */
+  abandon(): void {
+    this.#end()
+  }
+
+  #arrive(batch: Entry<Payload>[] | typeof TAIL): void {
+    this.#batches.push(batch)
+    this.#arrival?.resolve()
+  }
+
+  /** The batches, and then the refusal if there is one. However this stops, the subscription ends. */
+  async *#consume(): AsyncGenerator<Entry<Payload>[], void, undefined> {
+    if (this.#isConsumed) throw invalid("a subscription has one consumer: one loop, or its apply")
+    this.#isConsumed = true
+    let failure: { thrown: unknown } | undefined
+    try {
+      while (!this.#isClosed) {
+        const batch = this.#batches.shift()
+        if (batch === TAIL) this.#caughtUp.resolve()
+        else if (batch) yield batch
+        else if (this.#refusal) throw (failure = { thrown: this.#refusal }).thrown
+        else await (this.#arrival = new Deferred()).promise
+      }
+    } finally {
+      this.#end(failure)
+    }
+  }
+
+  async #applyAll(apply: (entry: Entry<Payload>) => unknown): Promise<void> {
+    try {
+      for await (const batch of this.#consume()) {
+        for (const entry of batch) {
+          if (this.#isClosed) return
+          this.#advance(1, 0)
+          this.#isApplying = true
+          try {
+            await apply(entry)
+          } catch (thrown) {
+            return this.#end({ thrown })
+          }
+          this.#isApplying = false
+          this.#advance(0, 1)
+        }
+      }
+    } catch {
+      // A refusal, which has already rejected `finished`.
+    }
+  }
+
+  #advance(delivered: number, applied: number): void {
+    if (!this.#lastProgress) this.#driver.run((engine) => engine.advance(this.#id, delivered, applied))
+  }
+
+  #end(failure?: { thrown: unknown }): void {
+    if (this.#lastProgress) return
+    this.#lastProgress = this.progress()
+    this.#isClosed = true
+    this.#batches = []
+    this.#driver.cancel(this.#id)
+    this.#release()
+    this.#arrival?.resolve()
+    this.#caughtUp.reject(failure ? failure.thrown : closed("subscription"))
+    if (failure) this.#finished.reject(failure.thrown)
+    else this.#finished.resolve()
+  }
+}
+
+function checked<Payload>(options: SubscribeOptions<Payload>): SubscribeOptions<Payload> {
+  checkFields(options, FIELDS)
+  const { scope, cursors, types, name } = options
+  checkFields(scope, ["runId", "prefix"], "scope")
+  if (Object.keys(scope).length !== 1) throw invalid("give either runId or prefix", "scope")
+  if (Array.isArray(cursors)) cursors.forEach((cursor, index) => checkFields(cursor, CURSOR_FIELDS, `cursors.${index}`))
+  checkText({ scope, cursors, types, name })
+  return options
+}
