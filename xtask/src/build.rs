@@ -44,8 +44,10 @@ pub fn server(sh: &Shell) -> Result<PathBuf> {
 
 pub fn dist(sh: &Shell) -> Result<()> {
     let server = server(sh)?;
-    sh.remove_path("dist")?;
-    sh.copy_file(server, sh.create_dir("dist")?)?;
+    // Renamed into place, since the old one may be running.
+    let (dist, name) = (sh.create_dir("dist")?, server.file_name().unwrap_or_default());
+    sh.copy_file(&server, dist.join("unfinished"))?;
+    std::fs::rename(dist.join("unfinished"), dist.join(name))?;
     sh.copy_file("LICENSE", "npm")?;
     Ok(cmd!(sh, "npm pack --workspace wakeline --pack-destination dist --loglevel warn").run()?)
 }

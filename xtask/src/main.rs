@@ -7,7 +7,7 @@ mod wasm;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
 use xshell::{Shell, cmd};
 
@@ -26,7 +26,7 @@ enum Task {
     Test,
     /// Run the linters only
     Lint,
-    /// Build the npm package, the page, and the server at target/release/wakeline
+    /// Write dist/wakeline and the npm tarball, which are what the black-box tests run
     Build,
     /// Write dist/wakeline, the npm tarball, and crates that include the built page
     Dist,
@@ -41,7 +41,7 @@ enum Task {
 fn main() -> Result<()> {
     let task = Task::parse();
     let sh = Shell::new()?;
-    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    sh.change_dir(Path::new(&sh.var("CARGO_MANIFEST_DIR")?).parent().context("run this as `cargo xtask`")?);
     setup::toolchain(&sh)?;
     match task {
         Task::Demo { args } => {
@@ -50,7 +50,7 @@ fn main() -> Result<()> {
         }
         Task::Test => test(&sh),
         Task::Lint => build::package(&sh).and_then(|()| lint(&sh)),
-        Task::Build => build::server(&sh).map(drop),
+        Task::Build => build::dist(&sh),
         Task::Dist => build::dist(&sh).and_then(|()| build::crates(&sh)),
         Task::Bench { args } => {
             setup::test_programs(&sh)?;

@@ -56,9 +56,12 @@ impl Writer {
         }
     }
 
-    /// Leaves the next start-up nothing to rebuild.
+    /// Leaves everything in the main file, and the next start-up nothing to rebuild.
     pub fn close(mut self) {
         self.write_index();
+        if let Err(cause) = self.connection.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)") {
+            tracing::warn!(%cause, "cannot checkpoint the database");
+        }
     }
 
     pub(in crate::store) fn write_index(&mut self) {
