@@ -6,7 +6,7 @@ import type { Entry } from "./entries.js"
 import { WakelineError, closed, invalid } from "./errors.js"
 import type { Engine } from "./generated/client.js"
 import type * as wire from "./generated/wire.js"
-import { checkFields, checkString } from "./options.js"
+import { checkFields, checkString, checkSubject } from "./options.js"
 import { Producer, type ProducerOptions } from "./producer.js"
 import { Runs } from "./runs.js"
 import { type SubscribeOptions, Subscription } from "./subscription.js"
@@ -38,6 +38,7 @@ export class Client {
   readonly #options: { url: string; capability: CapabilitySource; transport: Transport }
   readonly #driver: Driver
   readonly #subscriptions = new Set<{ abandon(): void }>()
+  readonly #closing = new AbortController()
   #lastProgress: wire.Progress | undefined
 
   /** @internal */
@@ -46,6 +47,9 @@ export class Client {
     const { capability, transport = createTransport() } = options
     if (typeof capability !== "string" && typeof capability !== "function") {
       throw invalid("expected a string, or a function that returns one", "capability")
+    }
+    if (transport !== "polling" && typeof transport?.fetch !== "function") {
+      throw invalid('expected "polling", or a transport such as createTransport() makes', "transport")
     }
     const url = baseUrl(options.url)
     this.#options = { url, capability, transport: transport === "polling" ? createTransport({ WebSocket: null }) : transport }
@@ -85,7 +89,8 @@ export class Client {
   }
 
   /** Makes a capability that is no wider than this client's, and does not outlive it. */
-  mint(options: wire.MintBody & CallOptions): Promise<wire.Minted> {
+  async mint(options: wire.MintBody & CallOptions): Promise<wire.Minted> {
+    checkSubject(options)
     return post(this.#driver, "mint", options)
   }
 
@@ -100,12 +105,14 @@ export class Client {
   }
 
   /** Puts the capability in an HttpOnly cookie. It is tried once: a browser reports a forbidden origin as a lost transport. */
-  async cookie({ signal }: CallOptions = {}): Promise<wire.CookieSet> {
-    if (this.#driver.isClosed) throw closed("client")
+  async cookie(options: CallOptions = {}): Promise<wire.CookieSet> {
+    const signal = AbortSignal.any([this.#closing.signal, ...(options.signal ? [options.signal] : [])])
+    signal.throwIfAborted()
     const { url, capability, transport } = this.#options
-    const init = { method: "POST", credentials: "include", headers: { authorization: `Bearer ${await ask(capability)}` }, signal } as const
+    const headers = { authorization: `Bearer ${await ask(capability)}` }
+    const init = { method: "POST", credentials: "include", headers, signal } as const
     const text = await transport.fetch(`${url}/v1/cookie`, init).then((response) => response.text()).catch((cause: unknown) => {
-      signal?.throwIfAborted()
+      signal.throwIfAborted()
       const message = "the server cannot be reached, or this origin is not among its cookie_origins"
       throw new WakelineError({ code: "transport_failed", message }, { cause })
     })
@@ -117,6 +124,7 @@ export class Client {
   /** Sets the cookie, and returns the URL from which an `EventSource` follows the run. */
   async eventsUrl(runId: string, { signal, ...options }: EventsOptions & CallOptions = {}): Promise<string> {
     checkString(runId, "runId")
+    checkFields(options, ["afterSeq", "generation", "atMs", "types"])
     const params = Object.entries({ ...options, ...(await this.cookie({ signal })) }).filter(([, value]) => value !== undefined)
     const query = new URLSearchParams(params.map(([name, value]) => [name, String(value)]))
     return `${this.#options.url}/v1/runs/${encodeURIComponent(runId)}/events?${query}`
@@ -126,6 +134,7 @@ export class Client {
   close(): void {
     for (const subscription of this.#subscriptions) subscription.abandon()
     this.#lastProgress = this.progress()
+    this.#closing.abort(closed("client"))
     this.#driver.close()
   }
 }

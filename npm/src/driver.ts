@@ -139,7 +139,7 @@ export class Driver {
       return [response, await response.text()]
     }
     const answered = ([{ status, headers }, text]: [Response, string]): void => {
-      const retryAfter = Number(headers.get("retry-after")) || undefined
+      const retryAfter = Number(/^\d{1,9}$/.exec(headers.get("retry-after") ?? "")?.[0]) || undefined
       this.#receive(text, false, (engine, parsed) => engine.handleResponse(id, status, retryAfter, parsed, text.length))
     }
     this.#fetches.set(id, controller)

@@ -23,6 +23,13 @@ export function checkString(value: unknown, path: string): asserts value is stri
   checkText(value, path)
 }
 
+/** Refuses a subject that is undefined by mistake, which would widen a capability to all that its maker opens. */
+export function checkSubject(options: { prefix?: unknown; runId?: unknown; branchId?: unknown }): void {
+  for (const name of ["prefix", "runId", "branchId"] as const) {
+    if (name in options) checkString(options[name], name)
+  }
+}
+
 /** The value as it is now. The engine's own message may quote it, so that is only the error's `cause`. */
 export function toJson(value: unknown): string {
   try {

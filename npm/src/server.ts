@@ -5,7 +5,7 @@ import { invalid, refusable } from "./errors.js"
 import { wasm } from "./generated/mint-inline.js"
 import { createBindings } from "./generated/mint.js"
 import type { MintBody, Minted } from "./generated/wire.js"
-import { checkFields, checkString } from "./options.js"
+import { checkFields, checkString, checkSubject } from "./options.js"
 
 export { WakelineError } from "./errors.js"
 export type { Access, Minted } from "./generated/wire.js"
@@ -26,10 +26,9 @@ let bindings: ReturnType<typeof createBindings> | undefined
 /** Signs a capability. With no `prefix`, `runId` or `branchId`, it opens the whole workspace. */
 export function mint(options: MintOptions): Minted {
   checkFields(options, [...TEXT_FIELDS, "ttlMs"])
+  checkSubject(options)
   for (const name of TEXT_FIELDS) {
-    // A subject that is undefined by mistake must not widen the capability to the workspace.
-    const isSubject = name === "prefix" || name === "runId" || name === "branchId"
-    if (isSubject ? name in options : options[name] !== undefined) checkString(options[name], name)
+    if (options[name] !== undefined) checkString(options[name], name)
   }
   const environment = (globalThis as { process?: { env: Record<string, string | undefined> } }).process?.env ?? {}
   const stem = options.branchId !== undefined && environment.WAKELINE_BRANCH_SECRET ? "WAKELINE_BRANCH" : "WAKELINE"

@@ -80,23 +80,13 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
   }
 
   /** Each entry, once and in order within its run. Leaving the loop closes the subscription. */
-  async *[Symbol.asyncIterator](): AsyncGenerator<Entry<Payload>, void, undefined> {
-    for await (const batch of this.#consume()) {
-      for (const entry of batch) {
-        if (this.#isClosed) return
-        this.#advance(1, 0)
-        yield entry
-      }
-    }
+  [Symbol.asyncIterator](): AsyncGenerator<Entry<Payload>, void, undefined> {
+    return this.#closing(this.#eachEntry())
   }
 
   /** The same entries in arrays, as they arrived. This is the fastest way to read. */
-  async *batches(): AsyncGenerator<Entry<Payload>[], void, undefined> {
-    for await (const batch of this.#consume()) {
-      if (this.#isClosed) return
-      this.#advance(batch.length, 0)
-      yield batch
-    }
+  batches(): AsyncGenerator<Entry<Payload>[], void, undefined> {
+    return this.#closing(this.#eachBatch())
   }
 
   /** Where to resume from. It can still be read after the subscription has ended. */
@@ -113,6 +103,33 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
   /** @internal Ends at once, because the client is closing. */
   abandon(): void {
     this.#end()
+  }
+
+  /** A generator's own `return` waits behind a pending `next`, which on a quiet run is for ever. */
+  #closing<T>(generator: AsyncGenerator<T, void, undefined>): AsyncGenerator<T, void, undefined> {
+    for (const name of ["return", "throw"] as const) {
+      const leave = generator[name].bind(generator)
+      generator[name] = (value) => (this.close(), leave(value))
+    }
+    return generator
+  }
+
+  async *#eachEntry(): AsyncGenerator<Entry<Payload>, void, undefined> {
+    for await (const batch of this.#consume()) {
+      for (const entry of batch) {
+        if (this.#isClosed) return
+        this.#advance(1, 0)
+        yield entry
+      }
+    }
+  }
+
+  async *#eachBatch(): AsyncGenerator<Entry<Payload>[], void, undefined> {
+    for await (const batch of this.#consume()) {
+      if (this.#isClosed) return
+      this.#advance(batch.length, 0)
+      yield batch
+    }
   }
 
   #arrive(batch: Entry<Payload>[] | typeof TAIL): void {
@@ -179,7 +196,8 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
 
 function checked<Payload>(options: SubscribeOptions<Payload>): SubscribeOptions<Payload> {
   checkFields(options, FIELDS)
-  const { scope, cursors, types, name } = options
+  const { scope, cursors, types, name, apply } = options
+  if (apply !== undefined && typeof apply !== "function") throw invalid("expected a function", "apply")
   checkFields(scope, ["runId", "prefix"], "scope")
   if (Object.keys(scope).length !== 1) throw invalid("give either runId or prefix", "scope")
   if (Array.isArray(cursors)) cursors.forEach((cursor, index) => checkFields(cursor, CURSOR_FIELDS, `cursors.${index}`))

@@ -29,12 +29,13 @@ export function createTransport(options: TransportOptions = {}): Transport {
   const { WebSocket: Class = globalThis.WebSocket, fetch = (url, init) => globalThis.fetch(url, init) } = options
   if (!Class) return { fetch }
   const openSocket = (url: string, events: SocketEvents): Socket => {
-    const socket = new Class(url) as WebSocket
+    const socket = new Class(url) as WebSocket & { terminate?(): void }
     socket.addEventListener("open", () => events.open())
     socket.addEventListener("message", (event) => events.message(String(event.data)))
     socket.addEventListener("error", () => events.close())
     socket.addEventListener("close", () => events.close())
-    return socket
+    // The `ws` package would keep Node alive for 30 s, waiting for a silent server's goodbye.
+    return { send: (text) => socket.send(text), close: () => (socket.close(), socket.terminate?.()) }
   }
   return { fetch, openSocket }
 }
