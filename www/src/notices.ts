@@ -1,0 +1,64 @@
+// What the page says when it has no run to show.
+
+import { WakelineError } from "wakeline/slim"
+import { button, element } from "./dom.js"
+import { formatLink, parseLink, parsePasted } from "./link.js"
+
+export function notice(title: string, ...children: Node[]): HTMLElement {
+  return element("section", { class: "notice" }, element("h1", {}, title), ...children)
+}
+
+export function chooseRun(): HTMLElement {
+  const example = command("wakeline exec build -- cargo build")
+  return notice("Choose a run", element("p", {}, "Pick one from the list, or stream a command into a new one:"), example)
+}
+
+export function noCapability(): HTMLElement {
+  return signIn("Open a link to watch a run", "This address has no capability, which is the key that opens runs.")
+}
+
+export function noRun(): HTMLElement {
+  return signIn("This link names no run", "Its capability cannot list runs, so the link has to name one.")
+}
+
+/** For a failure that ends the whole connection. */
+export function failure(error: unknown): HTMLElement {
+  if (WakelineError.is(error, "unauthorized")) {
+    // The server does not tell these apart, so that a refusal reveals nothing.
+    const why = "It has expired, was revoked, was not copied whole, or belongs to another server. Ask its sender for a new one."
+    return signIn("This link does not work", why)
+  }
+  return notice("Something went wrong", element("p", {}, describe(error)), button("Try again", () => location.reload()))
+}
+
+export function runProblem(error: unknown): string {
+  if (WakelineError.is(error, "lineage_changed")) return "This run's history has changed on the server, so what is shown is out of date."
+  if (WakelineError.is(error, "unauthorized")) return "This link's capability does not open this run. Ask for a link to it."
+  return `This run cannot be followed: ${describe(error)}`
+}
+
+function signIn(title: string, why: string): HTMLElement {
+  const input = element("input", { id: "pasted", required: "", autocomplete: "off", autocapitalize: "off", spellcheck: "false" })
+  const label = element("label", { for: "pasted" }, "Paste a link or a capability")
+  const form = element("form", {}, label, input, element("button", {}, "Open"))
+  input.addEventListener("input", () => input.setCustomValidity(""))
+  form.addEventListener("submit", (event) => {
+    event.preventDefault()
+    const current = parseLink(location.hash)
+    const { run = current.run, capability } = parsePasted(input.value)
+    if (!capability) input.setCustomValidity("There is no capability in this.")
+    else if (capability === current.capability && run === current.run) input.setCustomValidity("This is the one that did not work.")
+    else location.hash = formatLink({ run, capability })
+    input.reportValidity()
+  })
+  const hint = element("p", {}, "If the server is yours, this prints a capability when run in its folder:")
+  return notice(title, element("p", {}, why), form, hint, command("wakeline mint --access read"))
+}
+
+function command(text: string): HTMLElement {
+  return element("pre", {}, element("code", {}, text))
+}
+
+function describe(error: unknown): string {
+  return WakelineError.is(error) ? `${error.message} (${error.code})` : String(error)
+}

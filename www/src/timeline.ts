@@ -1,0 +1,124 @@
+// One run on the screen: its heading, and its rows, which stick to the tail unless the reader has scrolled up.
+
+import { type Client, WakelineError } from "wakeline/slim"
+import { button, element, paced, setText } from "./dom.js"
+import { count, tone } from "./format.js"
+import { formatLink } from "./link.js"
+import { runProblem } from "./notices.js"
+import { Rows } from "./rows.js"
+import { Run } from "./run.js"
+
+/** How near the end, in pixels, counts as being there. */
+const NEAR = 4
+
+export class Timeline {
+  readonly element: HTMLElement
+
+  readonly #run: Run
+  readonly #reload: () => void
+  readonly #closing = new AbortController()
+  readonly #rows = new Rows()
+  readonly #status = element("span", { class: "badge", hidden: "" })
+  readonly #length = element("span", { class: "length" })
+  readonly #problem = element("div", { class: "problem", role: "alert", hidden: "" })
+  readonly #empty = element("p", { class: "empty" }, "Loading…")
+  readonly #earlier = new Pager("earlier", () => void this.#run.page("earlier"))
+  readonly #later = new Pager("later", () => void this.#run.page("later"))
+  readonly #jump = button("Jump to latest", () => this.#showTail())
+  // A log that announced each line would drown a screen reader.
+  readonly #scroller = element("div", { class: "scroller", role: "log", "aria-live": "off", "aria-label": "Timeline", tabindex: "0" })
+  #scrollTop = 0
+
+  constructor(client: Client, link: { run: string; capability: string }, reload: () => void) {
+    const { signal } = this.#closing
+    const redraw = paced(() => signal.aborted || this.#draw())
+    this.#reload = reload
+    this.#run = new Run(client, link.run, signal, redraw)
+
+    const back = element("a", { class: "back", href: formatLink({ capability: link.capability }) }, "‹ Runs")
+    const heading = element("header", {}, back, element("h1", {}, link.run), this.#status, this.#length)
+    Object.assign(this.#jump, { className: "jump", hidden: true })
+    this.#scroller.append(this.#earlier.element, this.#rows.element, this.#empty, this.#later.element)
+    this.element = element("section", { class: "timeline" }, heading, this.#problem, this.#scroller, this.#jump)
+
+    this.#scroller.addEventListener("scroll", () => this.#noticeScroll(), { passive: true })
+    const resizes = new ResizeObserver(redraw)
+    resizes.observe(this.#scroller)
+    signal.addEventListener("abort", () => resizes.disconnect())
+  }
+
+  focus(): void {
+    this.#scroller.focus({ preventScroll: true })
+  }
+
+  close(): void {
+    this.#closing.abort()
+  }
+
+  #showTail(): void {
+    this.#scrollTop = this.#scroller.scrollTop
+    this.#run.showTail()
+    this.focus()
+  }
+
+  #noticeScroll(): void {
+    const { scrollTop, scrollHeight, clientHeight } = this.#scroller
+    const below = scrollHeight - clientHeight - scrollTop
+    const moved = scrollTop - this.#scrollTop
+    this.#scrollTop = scrollTop
+    // By direction, since a smooth scroll upwards starts near the end, and a resize moves the end with no scroll at all.
+    if (moved < 0 && below > 1) this.#run.isAtTail = false
+    else if (moved > 0 && below <= NEAR && this.#run.later === 0) this.#run.showTail()
+    this.#jump.hidden = this.#run.isAtTail
+  }
+
+  #draw(): void {
+    const run = this.#run
+    this.#noticeScroll()
+    this.#status.hidden = run.status === undefined
+    this.#status.dataset.tone = tone(run.status)
+    setText(this.#status, run.status ?? "")
+    const isLoading = !run.isCaughtUp && !run.error
+    setText(this.#length, run.length > 0 ? `${isLoading ? "Loading… " : ""}${count(run.length, "entry", "entries")}` : "")
+    this.#empty.hidden = run.length > 0 || run.error !== undefined
+    if (run.isCaughtUp) setText(this.#empty, "Nothing has been written to this run yet. Entries will appear as they come.")
+    if (run.error && this.#problem.hidden) this.#showProblem(run.error)
+
+    const hadFocus = this.#scroller.contains(document.activeElement)
+    const rowsTop = this.#rows.element.offsetTop
+    this.#earlier.show(run.shown.firstSeq, run.isPaging)
+    this.#later.show(run.later, run.isPaging)
+    const moved = this.#rows.element.offsetTop - rowsTop + this.#rows.show(run.shown.items)
+    if (run.isAtTail) this.#scroller.scrollTop = this.#scroller.scrollHeight
+    else if (moved !== 0) this.#scroller.scrollTop = this.#scrollTop + moved
+    this.#scrollTop = this.#scroller.scrollTop
+    if (hadFocus && !this.#scroller.querySelector(".pager:not([hidden]) :focus")) this.focus()
+  }
+
+  #showProblem(error: unknown): void {
+    this.#problem.append(element("p", {}, runProblem(error)))
+    if (!WakelineError.is(error, "unauthorized")) this.#problem.append(button("Reload the run", this.#reload))
+    this.#problem.hidden = false
+  }
+}
+
+/** Stands for the entries on one side of those that are shown. */
+class Pager {
+  readonly element: HTMLElement
+  readonly #side: string
+  readonly #label = element("span")
+  readonly #button: HTMLButtonElement
+
+  constructor(side: string, onClick: () => void) {
+    this.#side = side
+    this.#button = button(`Show ${side}`, onClick)
+    this.element = element("div", { class: `pager ${side}`, hidden: "" }, this.#label, this.#button)
+  }
+
+  show(entries: number, isBusy: boolean): void {
+    this.element.hidden = entries === 0
+    setText(this.#label, `${count(entries, `${this.#side} entry is`, `${this.#side} entries are`)} not shown`)
+    // A button that was really disabled would lose the keyboard's focus.
+    this.#button.ariaDisabled = String(isBusy)
+  }
+}
