@@ -116,7 +116,7 @@ test("lines from a pipe arrive as they come, and once each through a kill of the
 
 test("when the server stays away, the lines in doubt are named", async (t) => {
   const own = await startServer(t)
-  const { input, done } = appendLive(t, own, "doubt", "--patience", "2s")
+  const { input, done } = appendLive(t, own, "doubt", "--patience", "5s")
   input.write("one\n")
   await until(async () => (await own.entries("doubt")).length === 1)
   await own.kill()
