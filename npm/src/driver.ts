@@ -41,6 +41,7 @@ export class Driver {
   #text = ""
   #isFrame = false
 
+  /** @internal */
   constructor(Class: typeof Engine, url: string, capability: CapabilitySource, transport: Transport) {
     this.#url = url
     this.#capability = capability
@@ -56,7 +57,7 @@ export class Driver {
     return this.#engine === undefined
   }
 
-  /** Does something to the engine, and then whatever it wants done. */
+  /** @internal Does something to the engine, and then whatever it wants done. */
   run<T>(action: (engine: Engine) => T): T {
     const engine = this.#engine
     if (!engine) throw closed("client")
@@ -70,7 +71,7 @@ export class Driver {
     }
   }
 
-  /** Starts a job. `create` is given its branch capability as the engine takes it, and returns its id. */
+  /** @internal Starts a job. `create` is given its branch capability as the engine takes it, and returns its id. */
   start(job: Job, create: (engine: Engine, branch: string | boolean) => number): number {
     return this.run((engine) => {
       const id = create(engine, forEngine(job.branchCapability))

@@ -7,6 +7,7 @@ export type WasmSource = string | URL | Response | BufferSource | WebAssembly.Mo
 
 let instance: Promise<typeof Engine> | undefined
 
+/** @internal */
 export function instantiate(source: () => WasmSource | Promise<WasmSource>): Promise<typeof Engine> {
   const create = async (): Promise<typeof Engine> => {
     const bindings = createBindings()

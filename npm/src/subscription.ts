@@ -60,6 +60,8 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
         if (this.#isConsumed) return
         this.#caughtUp.reject(error)
         this.#finished.reject(error)
+        // Nobody may ever iterate, or close, a subscription that has failed with nothing to deliver.
+        if (this.#batches.length === 0) queueMicrotask(() => this.#letGo())
       },
     }
     this.#driver = driver
@@ -180,13 +182,18 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
     if (!this.#lastProgress) this.#driver.run((engine) => engine.advance(this.#id, delivered, applied))
   }
 
-  #end(failure?: { thrown: unknown }): void {
+  #letGo(): void {
     if (this.#lastProgress) return
     this.#lastProgress = this.progress()
-    this.#isClosed = true
-    this.#batches = []
     this.#driver.cancel(this.#id)
     this.#release()
+  }
+
+  /** Only the first call settles anything. */
+  #end(failure?: { thrown: unknown }): void {
+    this.#letGo()
+    this.#isClosed = true
+    this.#batches = []
     this.#arrival?.resolve()
     this.#caughtUp.reject(failure ? failure.thrown : closed("subscription"))
     if (failure) this.#finished.reject(failure.thrown)
