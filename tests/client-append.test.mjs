@@ -3,11 +3,14 @@
 import assert from "node:assert/strict"
 import { after, test } from "node:test"
 import { faultyTransport } from "wakeline/testing"
-import { follow, newRun, numbered, online, open, overBoth, payloads, range, recording, refusal, transportOf } from "./support/client.mjs"
+import {
+  follow, newRun, numbered, online, open, overBoth, payloads, range, recording, refusal, transportOf,
+} from "./support/client.mjs"
 import { startServer, until } from "./support/server.mjs"
 
 const server = await startServer({ after })
 const written = async (runId, from = server) => payloads(await from.entries(runId))
+const writeOne = (producer) => producer.write({ eventType: "n", payload: 0 }).then(() => producer.flush())
 
 overBoth((kind) => {
   async function setUp(t, to = server) {
@@ -55,7 +58,7 @@ overBoth((kind) => {
 
   for (const [who, write] of [
     ["an append", (client, runId) => client.append(runId, numbered(1))],
-    ["a producer's batch", (client, runId, producer = client.producer(runId)) => producer.write(numbered(1)[0]).then(() => producer.flush())],
+    ["a producer's batch", (client, runId) => writeOne(client.producer(runId))],
   ]) {
     test(`${who} whose reply is lost is sent again under the same identity, and written once`, async (t) => {
       const { client, transport, appends, runId } = await setUp(t)
@@ -81,7 +84,7 @@ overBoth((kind) => {
       let producer
       for (const step of order) {
         if (step === "append") await client.append(runId, numbered(1))
-        else await (producer ??= client.producer(runId)).write({ eventType: "n" }).then(() => producer.flush())
+        else await writeOne((producer ??= client.producer(runId)))
       }
       assert.deepEqual(appends.map(({ params }) => params.generation), [undefined, "0"])
     })

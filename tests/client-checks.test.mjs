@@ -47,7 +47,8 @@ for (const [kind, what, bad, code] of [
   ["polling", "cursors that are no list", page(2, [2], { cursors: 7 }), "decode_failed"],
   ["polling", "text that is not JSON", new Response("<html>"), "decode_failed"],
 ]) {
-  test(`a ${kind === "websocket" ? "frame" : "page"} with ${what} is ${code}, and none of it is delivered`, { timeout: 20_000 }, async (t) => {
+  const unit = kind === "websocket" ? "frame" : "page"
+  test(`a ${unit} with ${what} is ${code}, and none of it is delivered`, { timeout: 20_000 }, async (t) => {
     const seen = await followAfterTwo(t, kind, [bad])
     await seen.ended
     refusal(code)(seen.error)

@@ -4,7 +4,9 @@ import assert from "node:assert/strict"
 import { getEventListeners } from "node:events"
 import { after, test } from "node:test"
 import { faultyTransport } from "wakeline/testing"
-import { follow, gate, newRun, numbered, open, overBoth, payloads, places, range, refusal, take, transportOf } from "./support/client.mjs"
+import {
+  follow, gate, newRun, numbered, open, overBoth, payloads, places, range, refusal, take, transportOf,
+} from "./support/client.mjs"
 import { startServer, until } from "./support/server.mjs"
 
 const server = await startServer({ after })
@@ -196,6 +198,14 @@ overBoth((kind) => {
     }
     await server.append(runId, numbered(1, 1))
     assert.deepEqual(payloads(await healthy.reach(2)), [0, 1])
+  })
+
+  test("a subscription refused before anyone iterates is let go, and still tells a late loop why", async (t) => {
+    const [{ client, scope }, { signal }] = [await setUp(t), new AbortController()]
+    const subscription = client.subscribe({ scope, limit: 1025, signal })
+    await assert.rejects(subscription.caughtUp, refusal("invalid_request"))
+    await until(() => getEventListeners(signal, "abort").length === 0)
+    await assert.rejects(take(subscription, 1), refusal("invalid_request"))
   })
 })
 
