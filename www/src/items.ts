@@ -34,7 +34,8 @@ export function toItem(entry: Entry): Item {
   const exact = exactPayload(entry)
   if (type === "control.status" && isObject(exact) && typeof exact.status === "string") {
     const { status, ...rest } = exact
-    const details = Object.entries(rest).map(([name, value]) => `${name} ${typeof value === "string" ? value : JSON.stringify(value)}`)
+    const plain = (value: unknown): string => (typeof value === "string" ? value : JSON.stringify(value))
+    const details = Object.entries(rest).map(([name, value]) => `${name}: ${plain(value)}`)
     return { seq, atMs, type, kind: "status", status: clip(status, STATUS_CLIP).text, ...clip(details.join(" · ")) }
   }
   return { seq, atMs, type, kind: "json", ...clip(payload === null ? "" : JSON.stringify(exact)) }

@@ -32,7 +32,7 @@ export function failure(error: unknown): HTMLElement {
 }
 
 export function runProblem(error: unknown): string {
-  if (WakelineError.is(error, "lineage_changed")) return "This run's history has changed on the server, so what is shown is out of date."
+  if (WakelineError.is(error, "lineage_changed")) return "This run's history has changed, so what is shown is out of date."
   if (WakelineError.is(error, "unauthorized")) return "This link's capability does not open this run. Ask for a link to it."
   return `This run cannot be followed: ${describe(error)}`
 }

@@ -9,6 +9,18 @@ export class Rows {
   /** By the `seq` of each row's first item. */
   #drawn = new Map<number, { pieces: number; element: HTMLElement }>()
 
+  /** The `seq` of the row at this many pixels from the top. */
+  seqAt(y: number): number {
+    const rows = [...this.#drawn]
+    let low = 0
+    for (let high = rows.length; high - low > 1; ) {
+      const middle = (low + high) >> 1
+      if (rows[middle]![1].element.offsetTop <= y) low = middle
+      else high = middle
+    }
+    return rows[low]?.[0] ?? 0
+  }
+
   /** Returns how far the rows that stayed have moved down, in pixels. */
   show(items: readonly Item[]): number {
     const before = this.#drawn

@@ -14,8 +14,8 @@ export class Run {
   isCaughtUp = false
   isPaging = false
   error: unknown
-  /** While this is false, new entries never push out what is shown. */
-  isAtTail = true
+  /** The first entry in sight of a reader who has left the tail. New entries never push it out. */
+  readingSeq: number | undefined
 
   readonly id: string
   readonly #client: Client
@@ -37,6 +37,10 @@ export class Run {
     return this.#held ?? this.#tail
   }
 
+  get isAtTail(): boolean {
+    return this.readingSeq === undefined
+  }
+
   get length(): number {
     return this.#tail.lastSeq + 1
   }
@@ -48,7 +52,7 @@ export class Run {
 
   showTail(): void {
     this.#held = undefined
-    this.isAtTail = true
+    this.readingSeq = undefined
     this.#changed()
   }
 
@@ -56,7 +60,7 @@ export class Run {
   async page(end: "earlier" | "later"): Promise<void> {
     if (this.isPaging) return
     const held = (this.#held ??= this.#tail.copy())
-    this.isAtTail = false
+    this.readingSeq ??= held.firstSeq
     this.isPaging = true
     this.#changed()
     try {
@@ -79,8 +83,9 @@ export class Run {
     subscription.caughtUp.then(caughtUp, () => {})
     for await (const batch of subscription.batches()) {
       const items = batch.map(toItem)
-      if (!this.isAtTail && !this.#tail.hasRoomFor(items)) this.#held ??= this.#tail.copy()
+      const before = this.isAtTail ? undefined : (this.#held ?? this.#tail.copy())
       this.#tail.add(items, "later")
+      if (this.#tail.firstSeq > (this.readingSeq ?? Infinity)) this.#held = before
       this.status = items.findLast((item) => item.kind === "status")?.status ?? this.status
       this.#changed()
     }
@@ -94,7 +99,8 @@ export class Run {
     for (let wanted = FIRST_STEP; !isFull(); wanted *= 2) {
       const step = Math.min(wanted, LARGEST_STEP, limits.pageEntries)
       const edge = end === "later" ? span.lastSeq + items.length : span.firstSeq - 1 - items.length
-      const [afterSeq, lastSeq] = end === "later" ? [edge, Math.min(edge + step, this.#tail.lastSeq)] : [Math.max(edge - step, -1), edge]
+      const [afterSeq, lastSeq] =
+        end === "later" ? [edge, Math.min(edge + step, this.#tail.lastSeq)] : [Math.max(edge - step, -1), edge]
       const read = await this.#read(afterSeq, lastSeq)
       if (read.items.length === 0) break
       items = end === "later" ? items.concat(read.items) : read.items.concat(items)

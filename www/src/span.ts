@@ -21,10 +21,6 @@ export class Span {
     return this.items.at(-1)?.seq ?? -1
   }
 
-  hasRoomFor(items: readonly Item[]): boolean {
-    return this.items.length + items.length <= SPAN_ITEMS && this.#characters + characters(items) <= SPAN_CHARACTERS
-  }
-
   add(items: readonly Item[], end: "earlier" | "later"): this {
     this.items = end === "later" ? this.items.concat(items) : items.concat(this.items)
     this.#characters += characters(items)

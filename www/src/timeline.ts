@@ -67,8 +67,9 @@ export class Timeline {
     const moved = scrollTop - this.#scrollTop
     this.#scrollTop = scrollTop
     // By direction, since a smooth scroll upwards starts near the end, and a resize moves the end with no scroll at all.
-    if (moved < 0 && below > 1) this.#run.isAtTail = false
-    else if (moved > 0 && below <= NEAR && this.#run.later === 0) this.#run.showTail()
+    const isLeaving = moved < 0 && below > 1
+    if (moved > 0 && below <= NEAR && this.#run.later === 0) this.#run.showTail()
+    else if (isLeaving || !this.#run.isAtTail) this.#run.readingSeq = this.#rows.seqAt(scrollTop - this.#rows.element.offsetTop)
     this.#jump.hidden = this.#run.isAtTail
   }
 
