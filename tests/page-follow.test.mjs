@@ -38,8 +38,7 @@ test("a real cargo build shows whole, through a reload and a kill -9 of the serv
   writeFileSync(join(crate, "src/main.rs"), "fn main() {\n    let unused = 1;\n}\n")
   const env = { WAKELINE_DATA: server.data, CARGO_TARGET_DIR: join(crate, "target"), CARGO_TERM_COLOR: "never" }
   const exec = start(binary, ["exec", "--patience", "2m", "build", "--", "cargo", "build"], { cwd: crate, env })
-  const link = await printedLink(exec)
-  const page = await openPage(t, browser, link, { expected: OUTAGE })
+  const page = await openPage(t, browser, await printedLink(exec), { expected: OUTAGE })
   await page.getByText("Compiling tiny").waitFor()
   await shows(page, "header > .badge", ["running"])
   await page.reload()
@@ -53,7 +52,8 @@ test("a real cargo build shows whole, through a reload and a kill -9 of the serv
   const { code, stderr } = await exec.done
   assert.equal(code, 0)
 
-  const printed = stderr.split("\n").slice(0, -1).filter((line) => !line.includes(link) && !line.startsWith("wakeline:"))
+  // What `exec` says for itself may land in the middle of one of Cargo's lines.
+  const printed = stderr.replaceAll(/wakeline: .*\n/g, "").split("\n").slice(0, -1)
   assert.match(printed.join("\n"), /unused variable/)
   await shows(page, ".row.output", printed)
   await shows(page, "header > .badge, #connection", ["Live", "succeeded"])
