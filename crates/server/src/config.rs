@@ -80,5 +80,6 @@ pub(crate) fn read_toml<T: for<'de> Deserialize<'de>>(path: &Path) -> anyhow::Re
             text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count() + 1;
         anyhow!("line {line}: {}", error.message())
     })?;
-    Ok(decode::strictly(serde_json::to_value(table)?, None)?)
+    let settings = serde_json::to_value(table)?;
+    Ok(decode::strictly(&settings, &settings, None)?)
 }

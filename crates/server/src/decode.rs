@@ -21,16 +21,18 @@ pub fn json<'de, T: Deserialize<'de>>(text: &'de str) -> Result<T> {
 
 /// Reads an object that may also hold the field `tag`.
 pub fn json_beside<'de, T: Deserialize<'de>>(text: &'de str, tag: Option<&str>) -> Result<T> {
-    let mut parser = serde_json::Deserializer::from_str(text);
-    let value = strictly(&mut parser, tag)?;
-    parser.end().map_err(|error| explain(&error))?;
+    let parser = || serde_json::Deserializer::from_str(text);
+    let mut first = parser();
+    let value = strictly(&mut first, &mut parser(), tag)?;
+    first.end().map_err(|error| explain(&error))?;
     Ok(value)
 }
 
 pub fn query<'de, T: Deserialize<'de>>(query: &'de str) -> Result<T> {
     // The parser would put U+FFFD for a bad byte, and so make one id of two.
     percent_encoding::percent_decode_str(query).decode_utf8().map_err(|_| Error::invalid("the URL is not UTF-8"))?;
-    strictly(serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes())), None)
+    let parser = || serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
+    strictly(parser(), parser(), None)
 }
 
 /// Refuses every parameter.
@@ -40,22 +42,25 @@ pub fn no_query(text: &str) -> Result<()> {
     query(text).map(|Nothing {}| ())
 }
 
-pub fn strictly<'de, T: Deserialize<'de>, D: Deserializer<'de>>(parser: D, tag: Option<&str>) -> Result<T> {
-    let (mut track, mut unknown) = (Track::new(), None);
-    let parser = serde_path_to_error::Deserializer::new(parser, &mut track);
+/// Keeping track of the path costs more than the parsing, so only what fails is parsed `again` for that.
+pub fn strictly<'de, T: Deserialize<'de>, D: Deserializer<'de>>(parser: D, again: D, tag: Option<&str>) -> Result<T> {
+    let mut unknown = None;
     let outcome = serde_ignored::deserialize(parser, |path| match path {
         serde_ignored::Path::Map { parent: serde_ignored::Path::Root, key } if Some(key.as_str()) == tag => {}
         path => _ = unknown.get_or_insert_with(|| locate(Error::invalid("unknown field"), &path)),
     });
-    match (unknown, outcome) {
-        (Some(error), _) => Err(error),
-        (None, Ok(value)) => Ok(value),
-        (None, Err(error)) => Err(track.path().iter().rev().fold(explain(&error), |error, segment| match segment {
+    if let Some(error) = unknown {
+        return Err(error);
+    }
+    outcome.map_err(|complaint| {
+        let mut track = Track::new();
+        _ = T::deserialize(serde_path_to_error::Deserializer::new(again, &mut track));
+        track.path().iter().rev().fold(explain(&complaint), |error, segment| match segment {
             Segment::Seq { index } => error.at(index.to_string()),
             Segment::Map { key } | Segment::Enum { variant: key } => error.at(shortened(key)),
             Segment::Unknown => error,
-        })),
-    }
+        })
+    })
 }
 
 pub fn unknown_field(name: &str) -> Error {

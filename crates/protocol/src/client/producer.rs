@@ -1,11 +1,12 @@
 //! Entries on their way to one run. They leave in order, one batch at a time, and a batch keeps its identity and its
 //! bytes until it is acknowledged, so resending it can never write it twice.
 
-use alloc::{collections::VecDeque, format, string::String, vec::Vec};
+use alloc::{collections::VecDeque, format, string::String};
 
 use super::call::{Call, Params};
 use crate::{
-    ClientLimits, Error, Generation, Result, RunId, check_event_type, json,
+    ClientLimits, Error, Generation, Result, RunId, check_event_type,
+    json::Scanner,
     requests::{Append, Appended},
 };
 
@@ -62,7 +63,7 @@ impl Producer {
         }
         if text.len() > 2 * limits.payload_depth {
             let too_deep = |_| Error::invalid(format!("nested deeper than {} levels", limits.payload_depth));
-            json::write_compact(&text, limits.payload_depth + 1, &mut Vec::new()).map_err(too_deep)?;
+            Scanner::new(&text).value::<false>(limits.payload_depth + 1).map_err(too_deep)?;
         }
         self.buffered_bytes += text.len();
         self.waiting.push_back(text);

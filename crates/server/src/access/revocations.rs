@@ -57,7 +57,7 @@ impl Revocations {
         }
         let revocation = Revocation { workspace: workspace.as_str().into(), capability_id };
         let key = RunKey { workspace: WorkspaceId::system(), run_id: RunId::new(RUN)? };
-        journal.append_own(key, Entries::own(EVENT_TYPE, &revocation, &journal.limits)?).await?;
+        journal.append_own(key, Entries::own(EVENT_TYPE, &revocation)?).await?;
         self.insert(workspace, revocation.capability_id);
         Ok(())
     }

@@ -56,7 +56,12 @@ impl Append {
         let limits = remote.call::<GetInfo>(Params::default()).await.context("nothing was appended")?.limits;
 
         let (sender, lines) = mpsc::channel(4096);
-        let form = Form { event_type: self.event_type, is_text: self.text, most_bytes: limits.append_bytes };
+        let form = Form {
+            event_type: self.event_type,
+            is_text: self.text,
+            most_bytes: limits.append_bytes,
+            max_depth: limits.payload_depth,
+        };
         std::thread::spawn(move || form.read(source, &sender));
         let mut sending = Sending { remote, job, unconfirmed: VecDeque::new(), appended: 0, through_line: 0 };
         let outcome = sending.run(lines).await;
@@ -132,6 +137,7 @@ struct Form {
     is_text: bool,
     /// A longer line is refused without being read to its end.
     most_bytes: usize,
+    max_depth: usize,
 }
 
 impl Form {
@@ -166,7 +172,7 @@ impl Form {
                     message: format!("{} (for other lines, see --type and --text)", error.message),
                     ..error
                 };
-                return Ok((check_entry(line).map_err(hint)?.into(), line.trim_ascii().into()));
+                return Ok((check_entry(line, self.max_depth).map_err(hint)?.into(), line.trim_ascii().into()));
             }
             (event_type, true) => (event_type.as_deref().unwrap_or(TEXT_TYPE), serde_json::value::to_raw_value(line)),
             (Some(event_type), false) => (event_type.as_str(), RawValue::from_string(line.into())),

@@ -190,7 +190,7 @@ pub const CLOSE_ENTRIES: &[u8] = b"\n]}";
 
 /// Writes an object, and leaves it open within a last field `entries`.
 pub fn open_entries(head: &impl serde::Serialize, out: &mut Vec<u8>) {
-    json::write(head, out);
+    out.extend_from_slice(json::text(head).as_bytes());
     out.pop();
     out.extend_from_slice(br#","entries":["#);
 }

@@ -3,11 +3,11 @@
 use wakeline_protocol::{
     Code, Error, Generation, Grant, Limits, MAX_SAFE_INTEGER, Result, Rewind, Seq,
     capability::Access,
-    check_source_id, json,
+    check_source_id,
     requests::{Append, AppendStatus, Appended, NewEntries},
 };
 
-use super::{Entries, Journal, Needs, Op, Tx};
+use super::{Entries, Journal, Needs, Op, Tx, entries::Source};
 use crate::store::{Record, RunKey};
 
 /// A larger body is read off the threads that serve everyone else.
@@ -54,21 +54,19 @@ struct Identity {
 
 impl AppendOp {
     fn prepare(key: RunKey, request: Append, sent: NewEntries, limits: &Limits) -> Result<Self> {
-        let source = match (request.source_id, request.source_seq) {
+        let source = match (request.source_id.as_deref(), request.source_seq) {
             (None, None) => None,
             (Some(id), Some(seq)) if seq <= MAX_SAFE_INTEGER => {
-                check_source_id(&id).map_err(|error| error.at("sourceId"))?;
-                Some((id, seq))
+                check_source_id(id).map_err(|error| error.at("sourceId"))?;
+                Some(Source { id, seq })
             }
             (Some(_), _) => return Err(Error::invalid("sourceId needs a sourceSeq from 0 to 2^53 - 1").at("sourceSeq")),
             (None, Some(_)) => return Err(Error::invalid("sourceSeq needs a sourceId").at("sourceId")),
         };
-        let shared_fields =
-            source.as_ref().map(|(id, seq)| format!(r#","sourceId":{},"sourceSeq":{seq}"#, json::text(id)));
-        let entries = Entries::parse(&sent, shared_fields.unwrap_or_default().as_bytes(), limits)?;
-        let identity = source.map(|(id, seq)| Identity {
+        let entries = Entries::parse(&sent, source, limits)?;
+        let identity = source.map(|Source { id, seq }| Identity {
             key: [b"i", id.as_bytes(), b"\0", &seq.to_be_bytes()].concat(),
-            value: [&entries.digest().to_le_bytes()[..], &(entries.count() as u32).to_le_bytes()].concat(),
+            value: [&entries.digest.to_le_bytes()[..], &(entries.count as u32).to_le_bytes()].concat(),
         });
         Ok(Self { key, entries, identity, expected_seq: request.expected_seq, generation: request.generation })
     }
@@ -77,7 +75,7 @@ impl AppendOp {
         if original.value != identity.value {
             return Err(Error::new(Code::IdempotencyConflict, "this identity was already used for other content"));
         }
-        let first_seq = original.seq.minus(self.entries.count() - 1);
+        let first_seq = original.seq.minus(self.entries.count - 1);
         Ok(Appended { status: AppendStatus::Duplicate, first_seq, last_seq: original.seq, generation })
     }
 }

@@ -87,12 +87,12 @@ impl<'a> Tx<'a> {
         let at_ms = self.now_ms;
         let RunWrite { after: run, chunks, .. } = self.change(slot);
         let first = run.head.next();
-        for (body, count) in entries.bodies() {
+        for (body, count) in &entries.bodies {
             chunks.push(Chunk { first: run.head.next(), last: run.head.plus(*count), at_ms, body: body.clone() });
             run.head = run.head.plus(*count);
         }
         run.updated_at_ms = at_ms;
-        run.summary.update(entries.summary().clone());
+        run.summary.update(entries.summary.clone());
         first
     }
 

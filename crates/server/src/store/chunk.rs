@@ -98,12 +98,11 @@ impl ChunkBuilder {
         self.bytes.len() - self.entries_at + entry_bytes <= Self::TARGET_BYTES
     }
 
-    /// Adds the entry that `write` writes. After an error the builder is of no further use.
-    pub fn push<E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<(), E> {
-        write(&mut self.bytes)?;
+    /// Adds the entry that `write` writes.
+    pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        write(&mut self.bytes);
         self.bytes.push(b'\n');
         self.count += 1;
-        Ok(())
     }
 
     /// The body, and how many entries it holds.
