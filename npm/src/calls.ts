@@ -22,8 +22,8 @@ export interface RawOptions {
 type Options = CallOptions & BranchOptions & RawOptions
 
 /** Sends `options` as the route's parameters, but for those that are the client's own. The server refuses unknown ones. */
-export function call<Reply>(driver: Driver, name: string, options: Options & object, body?: unknown): Promise<Reply> {
-  const { signal, branchCapability, raw, ...params } = options
+export function call<Reply>(driver: Driver, name: string, options: object, body?: unknown): Promise<Reply> {
+  const { signal, branchCapability, raw, ...params } = options as Options
   let abort: (() => void) | undefined
   const answer = new Promise<Reply>((resolve, reject) => {
     signal?.throwIfAborted()
@@ -46,7 +46,7 @@ export function call<Reply>(driver: Driver, name: string, options: Options & obj
 }
 
 /** The same, for a route that takes its options as its body. */
-export function post<Reply>(driver: Driver, name: string, options: Options & object): Promise<Reply> {
-  const { signal, branchCapability, raw, ...body } = options
+export function post<Reply>(driver: Driver, name: string, options: object): Promise<Reply> {
+  const { signal, branchCapability, raw, ...body } = options as Options
   return call(driver, name, { signal, branchCapability, raw }, body)
 }

@@ -2,10 +2,11 @@
 
 import { type BranchOptions, type CallOptions, type RawOptions, call, post } from "./calls.js"
 import { type CapabilitySource, Driver, ask, parse } from "./driver.js"
-import type { Entry } from "./entries.js"
+import type { Page } from "./entries.js"
 import { WakelineError, closed, invalid } from "./errors.js"
 import type { Engine } from "./generated/client.js"
 import type * as wire from "./generated/wire.js"
+import { History } from "./history.js"
 import { checkFields, checkString, checkSubject } from "./options.js"
 import { Producer, type ProducerOptions } from "./producer.js"
 import { Runs } from "./runs.js"
@@ -21,28 +22,26 @@ export interface ConnectOptions {
   transport?: Transport | "polling"
 }
 
-export interface Page<Payload = unknown> extends wire.PageHead {
-  entries: Entry<Payload>[]
-}
-
 export type AppendOptions = Omit<wire.AppendParams, "runId"> & CallOptions
 export type ReadRunOptions = Omit<wire.ReadRunParams, "runId"> & RawOptions & BranchOptions & CallOptions
 export type ReadOptions = Omit<wire.ReadBody, "protocolVersion" | "branchCapability"> & RawOptions & BranchOptions & CallOptions
 export type EventsOptions = Pick<wire.ReadRunParams, "afterSeq" | "generation" | "atMs" | "types">
 
-export class Client {
+export class Client extends History {
   /** Whether the client is online, and if not, why. */
   readonly status: Watchable<wire.Status>
   readonly runs: Runs
 
+  /** @internal */
+  protected readonly driver: Driver
   readonly #options: { url: string; capability: CapabilitySource; transport: Transport }
-  readonly #driver: Driver
   readonly #subscriptions = new Set<{ abandon(): void }>()
   readonly #closing = new AbortController()
   #lastProgress: wire.Progress | undefined
 
   /** @internal */
   constructor(Class: typeof Engine, options: ConnectOptions) {
+    super()
     checkFields(options, ["url", "capability", "transport"])
     const { capability, transport = createTransport() } = options
     if (typeof capability !== "string" && typeof capability !== "function") {
@@ -53,55 +52,55 @@ export class Client {
     }
     const url = baseUrl(options.url)
     this.#options = { url, capability, transport: transport === "polling" ? createTransport({ WebSocket: null }) : transport }
-    this.#driver = new Driver(Class, url, capability, this.#options.transport)
-    this.status = this.#driver.status
-    this.runs = new Runs(this.#driver)
+    this.driver = new Driver(Class, url, capability, this.#options.transport)
+    this.status = this.driver.status
+    this.runs = new Runs(this.driver)
   }
 
   /** Replays a run, or every run under a prefix, and then follows it. */
   subscribe<Payload = unknown>(options: SubscribeOptions<Payload>): Subscription<Payload> {
-    return new Subscription(this.#driver, options, this.#subscriptions)
+    return new Subscription(this.driver, options, this.#subscriptions)
   }
 
   /** The furthest that any subscription has delivered, and applied, in each run. */
   progress(): wire.Progress {
-    return this.#lastProgress ?? this.#driver.run((engine) => engine.progress() as wire.Progress)
+    return this.#lastProgress ?? this.driver.run((engine) => engine.progress() as wire.Progress)
   }
 
   /** Appends atomically, and resolves once that is on disk. It is written once, however often it has to be sent. */
   append(runId: string, entries: wire.NewEntry | readonly wire.NewEntry[], options: AppendOptions = {}): Promise<wire.Appended> {
-    return call(this.#driver, "append", { ...options, runId } as AppendOptions, entries)
+    return call(this.driver, "append", { ...options, runId }, entries)
   }
 
   /** For a stream of entries: batches them, and keeps their order. */
   producer(runId: string, options: ProducerOptions = {}): Producer {
-    return new Producer(this.#driver, runId, options)
+    return new Producer(this.driver, runId, options)
   }
 
   /** One page of one run. */
   readRun<Payload = unknown>(runId: string, options: ReadRunOptions = {}): Promise<Page<Payload>> {
-    return call(this.#driver, "readRun", { ...options, runId } as ReadRunOptions)
+    return call(this.driver, "readRun", { ...options, runId })
   }
 
   /** One page of any scope. */
   read<Payload = unknown>(options: ReadOptions): Promise<Page<Payload>> {
-    return post(this.#driver, "read", { protocolVersion: 1, ...options } as ReadOptions)
+    return post(this.driver, "read", { protocolVersion: 1, ...options })
   }
 
   /** Makes a capability that is no wider than this client's, and does not outlive it. */
   async mint(options: wire.MintBody & CallOptions): Promise<wire.Minted> {
     checkSubject(options)
-    return post(this.#driver, "mint", options)
+    return post(this.driver, "mint", options)
   }
 
   /** Ends a capability, and all that were minted from it. */
   revoke(capabilityId: string, options: CallOptions = {}): Promise<wire.Revoked> {
-    return call(this.#driver, "revoke", { ...options, capabilityId } as CallOptions)
+    return call(this.driver, "revoke", { ...options, capabilityId })
   }
 
   /** What this client's capability opens, and the server's limits. */
   info(options: CallOptions = {}): Promise<wire.Info> {
-    return call(this.#driver, "info", options)
+    return call(this.driver, "info", options)
   }
 
   /** Puts the capability in an HttpOnly cookie. It is tried once: a browser reports a forbidden origin as a lost transport. */
@@ -135,7 +134,7 @@ export class Client {
     for (const subscription of this.#subscriptions) subscription.abandon()
     this.#lastProgress = this.progress()
     this.#closing.abort(closed("client"))
-    this.#driver.close()
+    this.driver.close()
   }
 }
 

@@ -1,9 +1,9 @@
 // Carries out what the wasm engine decides, and tells it what happened. No decision is made here.
 
-import { type Entry, type Message, columns } from "./entries.js"
+import type { Entry } from "./entries.js"
 import { WakelineError, closed, refusable } from "./errors.js"
 import type { Engine } from "./generated/client.js"
-import type { ErrorFields, Status } from "./generated/wire.js"
+import type { ErrorFields, RunRefusal, Status } from "./generated/wire.js"
 import type { Socket, Transport } from "./transport.js"
 import { Cell } from "./watchable.js"
 
@@ -16,6 +16,9 @@ export interface Job {
   answered?(result: unknown, text: string): void
   entries?(entries: Entry[], skip: number, text: string): void
   caughtUp?(): void
+  interrupted?(runId: string, error: WakelineError): void
+  forgotten?(runId: string): void
+  finished?(): void
   acknowledged?(entries: number): void
   failed(error: WakelineError): void
 }
@@ -39,7 +42,6 @@ export class Driver {
   #isBusy = false
   /** The message that the engine is looking at. */
   #text = ""
-  #isFrame = false
 
   /** @internal */
   constructor(Class: typeof Engine, url: string, capability: CapabilitySource, transport: Transport) {
@@ -47,7 +49,7 @@ export class Driver {
     this.#capability = capability
     this.#transport = transport
     const heldPolls = "location" in globalThis ? HELD_POLLS_IN_BROWSERS : HELD_POLLS_ELSEWHERE
-    const entropy = crypto.getRandomValues(new Uint32Array(4))
+    const entropy = crypto.getRandomValues(new Uint32Array(8))
     this.#engine = new Class(this, forEngine(capability), transport.openSocket !== undefined, heldPolls, entropy)
     for (const name of PROBE_EVENTS) globalThis.addEventListener?.(name, this.#probe)
     this.run(() => {})
@@ -106,7 +108,7 @@ export class Driver {
     const events = {
       open: () => this.#report((engine) => engine.handleSocketOpen(id)),
       close: () => this.#report((engine) => engine.handleSocketClosed(id)),
-      message: (text: string) => this.#receive(text, true, (engine, parsed) => engine.handleMessage(id, parsed, text.length)),
+      message: (text: string) => this.#receive(text, (engine, parsed) => engine.handleMessage(id, parsed, text.length)),
     }
     try {
       this.#socket = this.#transport.openSocket?.(this.#url.replace(/^http/, "ws") + path, events)
@@ -141,7 +143,7 @@ export class Driver {
     }
     const answered = ([{ status, headers }, text]: [Response, string]): void => {
       const retryAfter = Number(/^\d{1,9}$/.exec(headers.get("retry-after") ?? "")?.[0]) || undefined
-      this.#receive(text, false, (engine, parsed) => engine.handleResponse(id, status, retryAfter, parsed, text.length))
+      this.#receive(text, (engine, parsed) => engine.handleResponse(id, status, retryAfter, parsed, text.length))
     }
     this.#fetches.set(id, controller)
     void exchange()
@@ -176,6 +178,18 @@ export class Driver {
     this.#jobs.get(id)?.caughtUp?.()
   }
 
+  interrupted(id: number, { runId, error }: RunRefusal): void {
+    this.#jobs.get(id)?.interrupted?.(runId, new WakelineError(error))
+  }
+
+  forgotten(id: number, runId: string): void {
+    this.#jobs.get(id)?.forgotten?.(runId)
+  }
+
+  finished(id: number): void {
+    this.#jobs.get(id)?.finished?.()
+  }
+
   acknowledged(id: number, entries: number): void {
     this.#jobs.get(id)?.acknowledged?.(entries)
   }
@@ -185,18 +199,13 @@ export class Driver {
     this.#jobs.delete(id)
   }
 
-  columns(message: Message): Float64Array | undefined {
-    return columns(message, this.#isFrame)
-  }
-
   readonly #probe = ({ type }: Event): void => {
     if (type !== "visibilitychange" || !document.hidden) this.#report((engine) => engine.probe())
   }
 
-  #receive(text: string, isFrame: boolean, action: (engine: Engine, parsed: unknown) => void): void {
-    if (this.#isBusy) return queueMicrotask(() => this.#receive(text, isFrame, action))
+  #receive(text: string, action: (engine: Engine, parsed: unknown) => void): void {
+    if (this.#isBusy) return queueMicrotask(() => this.#receive(text, action))
     this.#text = text
-    this.#isFrame = isFrame
     this.#report((engine) => action(engine, parse(text)))
     this.#text = ""
   }

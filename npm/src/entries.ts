@@ -9,8 +9,13 @@ export interface Entry<Payload = unknown> extends Omit<wire.Entry, "payload"> {
   raw?: string
 }
 
+export interface Page<Payload = unknown> extends wire.PageHead {
+  entries: Entry<Payload>[]
+}
+
 /** A frame or a page, as far as it can be trusted before it has been checked. */
-export interface Message {
+interface Message {
+  type?: string
   entries?: (Partial<Entry> | null)[]
   cursor?: wire.Cursor
   cursors?: wire.Cursor[]
@@ -19,9 +24,9 @@ export interface Message {
 const NO_RUN = 2 ** 31
 
 /** For each entry, the index of its run's cursor, its `seq` and its time. One copy takes them all into the wasm. */
-export function columns({ entries, cursor, cursors }: Message, isFrame: boolean): Float64Array | undefined {
+export function columns({ type, entries, cursor, cursors }: Message): Float64Array | undefined {
   if (!Array.isArray(entries)) return undefined
-  const runs = new Map((isFrame ? [cursor] : cursors)?.map((known, index) => [known?.runId, index]))
+  const runs = new Map((type === "frame" ? [cursor] : cursors)?.map((known, index) => [known?.runId, index]))
   const numbers = new Float64Array(3 * entries.length)
   let at = 0
   for (const entry of entries) {

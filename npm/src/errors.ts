@@ -1,6 +1,6 @@
 // The one kind of error that this package throws.
 
-import type { ErrorCode, ErrorFields, Rewind } from "./generated/wire.js"
+import type { ErrorCode, ErrorFields, Resync, Rewind } from "./generated/wire.js"
 
 /** A refusal by the server, or a failure that the client found. `code` says which. */
 export class WakelineError extends Error {
@@ -14,6 +14,10 @@ export class WakelineError extends Error {
   declare readonly headSeq?: number
   /** With `lineage_changed`: how much of the cursor's history still stands. */
   declare readonly rewind?: Rewind
+  /** With `lineage_changed`: true if the run was deleted. */
+  declare readonly deleted?: boolean
+  /** With `compacted`: where the run's entries now begin. */
+  declare readonly resync?: Resync
 
   constructor({ message, ...fields }: ErrorFields, options?: ErrorOptions) {
     super(message, options)

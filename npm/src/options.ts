@@ -30,6 +30,10 @@ export function checkSubject(options: { prefix?: unknown; runId?: unknown; branc
   }
 }
 
+export function checkWhole(value: number | undefined, most: number, path: string): void {
+  if (value !== undefined && !(Number.isInteger(value) && value >= 1 && value <= most)) throw invalid(`must be from 1 to ${most}`, path)
+}
+
 /** The value as it is now. The engine's own message may quote it, so that is only the error's `cause`. */
 export function toJson(value: unknown): string {
   try {

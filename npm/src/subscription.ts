@@ -5,12 +5,20 @@ import { Deferred } from "./deferred.js"
 import type { CapabilitySource, Driver } from "./driver.js"
 import { type Entry, addRaw } from "./entries.js"
 import { type WakelineError, closed, invalid } from "./errors.js"
-import type { Progress, SubscriptionParams } from "./generated/wire.js"
+import type { Cursor, Progress, Resync, Rewind, SubscriptionParams } from "./generated/wire.js"
 import { checkFields, checkText } from "./options.js"
 
 export interface SubscribeOptions<Payload = unknown> extends SubscriptionParams {
   /** Deals with one entry. With this the subscription runs by itself, and `applied` moves after each success. */
   apply?: (entry: Entry<Payload>) => unknown
+  /** Entries that were not yet delivered have been compacted away. Restore state, say from a snapshot, and return its cursor. */
+  onResync?: (resync: Resync, error: WakelineError) => Cursor | Promise<Cursor>
+  /** Entries after `rewind.afterSeq` no longer stand. Take them back; the run goes on from there, or from a returned cursor. */
+  onRewind?: (rewind: Rewind, error: WakelineError) => Cursor | void | Promise<Cursor | void>
+  /** Under a prefix: one run was refused, and neither handler above is there for it. The others go on without it. */
+  onRunError?: (error: WakelineError, runId: string) => unknown
+  /** Under a prefix: a run was deleted. If its id is used again, that run is delivered from its start. */
+  onRunDeleted?: (runId: string) => unknown
   /** Adds each entry's JSON text, as `raw`. */
   raw?: boolean
   /** Also opens this capability's branch. */
@@ -19,16 +27,17 @@ export interface SubscribeOptions<Payload = unknown> extends SubscriptionParams 
   signal?: AbortSignal
 }
 
-const FIELDS = ["scope", "cursors", "types", "name", "credit", "limit", "apply", "raw", "branchCapability", "signal"]
+const HANDLERS = ["apply", "onResync", "onRewind", "onRunError", "onRunDeleted"] as const
+const FIELDS = [...HANDLERS, "scope", "cursors", "types", "name", "credit", "limit", "last", "from", "raw", "branchCapability", "signal"]
 const CURSOR_FIELDS = ["runId", "afterSeq", "generation", "atMs"]
 
-/** Stands among the batches, at the place where they first reached the tail. */
-const TAIL = Symbol("tail")
+/** Stands among the batches, and is done when the consumer has dealt with all before it. */
+type Step = () => unknown
 
 export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payload>> {
   /** Resolves when all that was there at the start has been delivered; or has arrived, if nobody is iterating yet. */
   readonly caughtUp: Promise<void>
-  /** Resolves when the subscription is closed, and rejects when it fails. */
+  /** Resolves when the subscription is closed or has delivered its run's closing entry, and rejects when it fails. */
   readonly finished: Promise<void>
 
   readonly #driver: Driver
@@ -36,9 +45,9 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
   readonly #caughtUp = new Deferred().optional()
   readonly #finished = new Deferred()
   readonly #release: () => void
-  #batches: (Entry<Payload>[] | typeof TAIL)[] = []
+  #batches: (Entry<Payload>[] | Step)[] = []
   #arrival: Deferred | undefined
-  #refusal: WakelineError | undefined
+  #refusal: { thrown: unknown } | undefined
   #isConsumed = false
   #isApplying = false
   #isClosed = false
@@ -46,23 +55,24 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
 
   /** @internal */
   constructor(driver: Driver, options: SubscribeOptions<Payload>, open: Set<{ abandon(): void }>) {
-    const { apply, raw, branchCapability, signal, ...params } = checked(options)
+    const { apply, onResync, onRewind, onRunError, onRunDeleted, raw, branchCapability, signal, ...params } = checked(options)
     const job = {
       branchCapability,
       entries: (entries: Entry[], skip: number, text: string) => {
         if (raw) addRaw(entries, text)
         this.#arrive((skip > 0 ? entries.slice(skip) : entries) as Entry<Payload>[])
       },
-      caughtUp: () => (this.#isConsumed ? this.#arrive(TAIL) : this.#caughtUp.resolve()),
-      failed: (error: WakelineError) => {
-        this.#refusal = error
-        this.#arrival?.resolve()
-        if (this.#isConsumed) return
-        this.#caughtUp.reject(error)
-        this.#finished.reject(error)
-        // Nobody may ever iterate, or close, a subscription that has failed with nothing to deliver.
-        if (this.#batches.length === 0) queueMicrotask(() => this.#letGo())
+      caughtUp: () => (this.#isConsumed ? this.#arrive(this.#caughtUp.resolve) : this.#caughtUp.resolve()),
+      interrupted: (runId: string, error: WakelineError) => {
+        const { resync, rewind } = error
+        if (resync && onResync) this.#recover(false, () => onResync(resync, error))
+        else if (rewind && onRewind) this.#recover(false, () => onRewind(rewind, error))
+        else if (onRunError && "prefix" in params.scope) this.#recover(true, () => onRunError(error, runId))
+        else this.#fail(error)
       },
+      forgotten: (runId: string) => onRunDeleted && this.#arrive(() => onRunDeleted(runId)),
+      finished: () => this.#arrive(() => this.#end()),
+      failed: (error: WakelineError) => this.#fail(error),
     }
     this.#driver = driver
     this.#id = driver.start(job, (engine, branch) => engine.subscribe(params, apply !== undefined, branch))
@@ -134,26 +144,55 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
     }
   }
 
-  #arrive(batch: Entry<Payload>[] | typeof TAIL): void {
+  #arrive(batch: Entry<Payload>[] | Step): void {
+    if (this.#refusal) return
     this.#batches.push(batch)
     this.#arrival?.resolve()
+  }
+
+  /** Runs a handler in its turn, and tells the engine how the run goes on. Only then does progress move. */
+  #recover(leaves: boolean, handle: () => unknown): void {
+    let recovery: Promise<void> | undefined
+    const recover = async (): Promise<void> => {
+      const answer = await Promise.resolve().then(handle)
+      // An arrow function's last expression is often not meant as an answer.
+      const cursor = leaves || typeof answer !== "object" || !answer || !("afterSeq" in answer) ? undefined : answer
+      if (cursor) checkFields(cursor, CURSOR_FIELDS, "cursor")
+      if (!this.#lastProgress) this.#driver.run((engine) => engine.recover(this.#id, leaves, cursor))
+    }
+    // With nothing before it, it need not wait for a loop that may itself be waiting for `caughtUp`.
+    if (!this.#isConsumed && this.#batches.length === 0) (recovery = recover()).catch((thrown: unknown) => this.#fail(thrown))
+    this.#arrive(() => recovery ?? recover())
+  }
+
+  /** What has arrived is still delivered first. */
+  #fail(thrown: unknown): void {
+    this.#refusal ??= { thrown }
+    this.#arrival?.resolve()
+    if (this.#isConsumed) return
+    this.#caughtUp.reject(thrown)
+    this.#finished.reject(thrown)
+    // Nobody may ever iterate, or close, a subscription that has failed with nothing to deliver.
+    if (!this.#batches.some(Array.isArray)) queueMicrotask(() => this.#letGo())
   }
 
   /** The batches, and then the refusal if there is one. However this stops, the subscription ends. */
   async *#consume(): AsyncGenerator<Entry<Payload>[], void, undefined> {
     if (this.#isConsumed) throw invalid("a subscription has one consumer: one loop, or its apply")
     this.#isConsumed = true
-    let failure: { thrown: unknown } | undefined
     try {
       while (!this.#isClosed) {
-        const batch = this.#batches.shift()
-        if (batch === TAIL) this.#caughtUp.resolve()
-        else if (batch) yield batch
-        else if (this.#refusal) throw (failure = { thrown: this.#refusal }).thrown
+        const next = this.#batches.shift()
+        if (Array.isArray(next)) yield next
+        else if (next) await next()
+        else if (this.#refusal) throw this.#refusal.thrown
         else await (this.#arrival = new Deferred()).promise
       }
+    } catch (thrown) {
+      this.#end({ thrown })
+      throw thrown
     } finally {
-      this.#end(failure)
+      this.#end()
     }
   }
 
@@ -203,8 +242,9 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
 
 function checked<Payload>(options: SubscribeOptions<Payload>): SubscribeOptions<Payload> {
   checkFields(options, FIELDS)
-  const { scope, cursors, types, name, apply } = options
-  if (apply !== undefined && typeof apply !== "function") throw invalid("expected a function", "apply")
+  const { scope, cursors, types, name } = options
+  const misfit = HANDLERS.find((handler) => options[handler] !== undefined && typeof options[handler] !== "function")
+  if (misfit) throw invalid("expected a function", misfit)
   checkFields(scope, ["runId", "prefix"], "scope")
   if (Object.keys(scope).length !== 1) throw invalid("give either runId or prefix", "scope")
   if (Array.isArray(cursors)) cursors.forEach((cursor, index) => checkFields(cursor, CURSOR_FIELDS, `cursors.${index}`))

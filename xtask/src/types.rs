@@ -17,6 +17,8 @@ declarations! {
     RunId, Seq, Generation, Error, Code, Rewind, ClientLimits, Access,
     NewEntry, Entry, Cursor, Scope, Types, PageHead, RunInfo,
     Append, Appended, AppendStatus, ReadRun, ReadBody, ListRuns, Order, RunList, WatchRuns, RunChanges,
+    RunRefusal, Resync, Origin, CloseBody, Outcome, LeaseBody, Leased, Deleted, Compacted,
+    SnapshotBody, CheckpointBody, Stored, GetSnapshot, SnapshotHead, CheckpointHead, client::Producing, client::Leasing,
     MintBody, Minted, Revoked, Info, CookieSet,
     client::Following, client::Progress, client::Status, client::State, client::Transport,
 }

@@ -16,11 +16,12 @@ pub fn build(sh: &Shell, feature: &str, out: &Path) -> Result<Vec<u8>> {
     let compiled = build::target(sh).join(WASM_TARGET).join("wasm/wakeline_client_wasm.wasm");
 
     // The style without modules is a single expression, which can wait in a function until it is needed. So importing
-    // the package touches no global. The unused parameter keeps it from looking for its own script tag.
+    // the package touches no global. `reader` is an import of the wasm's, and the unused parameter keeps it from looking for its own script tag.
     let mut bindgen = Bindgen::new();
     bindgen.input_path(compiled).no_modules(true)?.omit_default_module_path(true).typescript(true);
     let mut bound = bindgen.remove_name_section(true).remove_producers_section(true).generate_output()?;
-    let script = format!("export function createBindings(document) {{\n{}\nreturn wasm_bindgen\n}}\n", bound.js());
+    let script =
+        format!("export function createBindings(reader, document) {{\n{}\nreturn wasm_bindgen\n}}\n", bound.js());
     sh.write_file(out.join(format!("{feature}.js")), script)?;
     sh.write_file(out.join(format!("{feature}.d.ts")), declarations(bound.ts().unwrap_or_default()))?;
 
@@ -37,7 +38,7 @@ fn declarations(namespace: &str) -> String {
     let engine = if namespace.contains("class Engine") { "export import Engine = wasm_bindgen.Engine" } else { "" };
     format!(
         "{namespace}\n{engine}\n\
-         export declare function createBindings(): typeof wasm_bindgen & {{\n  \
+         export declare function createBindings(reader?: unknown): typeof wasm_bindgen & {{\n  \
            (options: {{ module_or_path: unknown }}): Promise<unknown>\n  \
            initSync(options: {{ module: BufferSource }}): unknown\n\
          }}\n"

@@ -3,7 +3,7 @@
 use js_sys::{Array, Date};
 use wakeline_protocol::{
     Error, RunId,
-    client::{Call, Client, Fetch, Options, Output, Param, Params, Producer, Response, Source},
+    client::{Call, Client, Fetch, Options, Output, Param, Params, Recovery, Response, Source},
     requests::ROUTES,
     socket,
 };
@@ -27,11 +27,11 @@ pub struct Engine {
 /// Nothing happens until [`Engine::pump`], so that the caller can first note a new job's id.
 #[wasm_bindgen]
 impl Engine {
-    /// A capability is a string, or `true` if the host is to be asked for it. `entropy` is four random numbers.
+    /// A capability is a string, or `true` if the host is to be asked for it. `entropy` is eight random numbers.
     #[wasm_bindgen(constructor)]
     pub fn new(host: Host, capability: JsValue, has_socket: bool, held_polls: usize, entropy: &[u32]) -> Self {
         let entropy =
-            [0, 2].map(|at| entropy.iter().skip(at).take(2).fold(0, |word, &half| word << 32 | u64::from(half)));
+            [0, 2, 4, 6].map(|at| entropy.iter().skip(at).take(2).fold(0, |word, &half| word << 32 | u64::from(half)));
         let options =
             Options { capability: source(&capability).unwrap_or(Source::Asked), has_socket, held_polls, entropy };
         Self { client: Client::new(options), host, now_ms: 0, wall_ms: 0, timer_at_ms: None }
@@ -81,9 +81,24 @@ impl Engine {
         to_js(&job.map_or_else(|| self.client.furthest_progress(), |job| self.client.progress(job).unwrap_or_default()))
     }
 
-    pub fn producer(&mut self, run_id: &str, capacity_bytes: Option<usize>) -> Result<u32, JsValue> {
+    /// Answers a subscription's oldest interruption: it leaves the run, or resumes, from `cursor` if one is given.
+    pub fn recover(&mut self, job: u32, leaves: bool, cursor: JsValue) -> Result<(), JsValue> {
+        self.client
+            .recover(job, if leaves { Recovery::Leave } else { Recovery::Resume(option(cursor)?) })
+            .map_err(thrown)
+    }
+
+    pub fn producer(&mut self, run_id: &str, options: JsValue) -> Result<u32, JsValue> {
         let run_id = RunId::new(run_id).map_err(|error| thrown(error.at("runId")))?;
-        self.client.producer(run_id, capacity_bytes.unwrap_or(Producer::DEFAULT_CAPACITY_BYTES)).map_err(thrown)
+        self.client.producer(run_id, option(options)?).map_err(thrown)
+    }
+
+    pub fn fence(&self, job: u32) -> Option<String> {
+        self.client.fence(job).map(String::from)
+    }
+
+    pub fn finish(&mut self, job: u32, closing: JsValue) -> Result<bool, JsValue> {
+        self.client.finish(job, option(closing)?).map_err(thrown)
     }
 
     pub fn write(&mut self, job: u32, event_type: &str, text: String) -> Result<(), JsValue> {
@@ -135,7 +150,7 @@ impl Engine {
     #[wasm_bindgen(js_name = handleMessage)]
     pub fn handle_message(&mut self, socket: u32, message: JsValue, length: usize) {
         let now_ms = self.now_ms();
-        self.client.handle_message(now_ms, socket, Parsed::new(message, &self.host), length);
+        self.client.handle_message(now_ms, socket, Parsed::new(message), length);
     }
 
     #[wasm_bindgen(js_name = handleResponse)]
@@ -147,8 +162,7 @@ impl Engine {
         body: JsValue,
         length: usize,
     ) {
-        let response =
-            Response { status, retry_after_seconds, body: Parsed::new(body, &self.host), body_bytes: length };
+        let response = Response { status, retry_after_seconds, body: Parsed::new(body), body_bytes: length };
         let now_ms = self.now_ms();
         self.client.handle_response(now_ms, fetch, Ok(response));
     }
@@ -179,9 +193,12 @@ impl Engine {
             }
             Output::AbortFetch { id } => host.abort_fetch(id),
             Output::Status(status) => host.status(to_js(&status)),
-            Output::Answered { job, result } => host.answered(job, result.value),
-            Output::Entries { job, message, skip } => host.entries(job, message.value, skip),
+            Output::Answered { job, result } => host.answered(job, result.0),
+            Output::Entries { job, message, skip } => host.entries(job, message.0, skip),
             Output::CaughtUp { job } => host.caught_up(job),
+            Output::Interrupted { job, refusal } => host.interrupted(job, to_js(&refusal)),
+            Output::Forgotten { job, run_id } => host.forgotten(job, run_id.as_str()),
+            Output::Finished { job } => host.finished(job),
             Output::Acknowledged { job, entries } => host.acknowledged(job, entries),
             Output::Failed { job, error } => host.failed(job, to_js(&error)),
         }

@@ -13,7 +13,6 @@ use wasm_bindgen::prelude::*;
 #[wasm_bindgen]
 extern "C" {
     /// `Driver` in the package's `driver.ts`.
-    #[derive(Clone)]
     pub type Host;
 
     #[wasm_bindgen(method, js_name = askCapability)]
@@ -49,41 +48,52 @@ extern "C" {
     #[wasm_bindgen(method, js_name = caughtUp)]
     pub fn caught_up(host: &Host, job: u32);
     #[wasm_bindgen(method)]
+    pub fn interrupted(host: &Host, job: u32, refusal: JsValue);
+    #[wasm_bindgen(method)]
+    pub fn forgotten(host: &Host, job: u32, run_id: &str);
+    #[wasm_bindgen(method)]
+    pub fn finished(host: &Host, job: u32);
+    #[wasm_bindgen(method)]
     pub fn acknowledged(host: &Host, job: u32, entries: usize);
     #[wasm_bindgen(method)]
     pub fn failed(host: &Host, job: u32, error: JsValue);
 
-    /// For each of a message's entries, the index of its run's cursor, its `seq` and its time.
-    #[wasm_bindgen(method)]
-    fn columns(host: &Host, message: &JsValue) -> Option<Vec<f64>>;
+}
+
+#[wasm_bindgen]
+extern "C" {
+    /// For each of a message's entries, the index of its run's cursor, its `seq` and its time. `instance.ts` provides it.
+    #[wasm_bindgen(js_namespace = reader)]
+    fn columns(message: &JsValue) -> Option<Vec<f64>>;
 }
 
 /// What `JSON.parse` made of a message.
-pub struct Parsed {
-    pub value: JsValue,
-    host: Host,
-}
+pub struct Parsed(pub JsValue);
 
 impl Parsed {
     /// `undefined` stands for text that was not JSON.
-    pub fn new(value: JsValue, host: &Host) -> Option<Self> {
-        (!value.is_undefined()).then(|| Self { value, host: host.clone() })
+    pub fn new(value: JsValue) -> Option<Self> {
+        (!value.is_undefined()).then_some(Self(value))
     }
 }
 
 impl Document for Parsed {
     fn decode<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_wasm_bindgen::from_value(self.value.clone()).ok()
+        serde_wasm_bindgen::from_value(self.0.clone()).ok()
     }
 
     fn field(&self, name: &str) -> Option<Self> {
-        Self::new(Reflect::get(&self.value, &name.into()).ok()?, &self.host)
+        Self::new(Reflect::get(&self.0, &name.into()).ok()?)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        Self::new(js_sys::JSON::parse(text).ok()?)
     }
 
     fn marks(&self, _: &[Cursor]) -> Option<Vec<Mark>> {
         let mark = |&[run, seq, at_ms]: &[f64; 3]| {
             Some(Mark { run: run as usize, seq: Seq::try_from(seq as i64).ok()?, at_ms: at_ms as u64 })
         };
-        self.host.columns(&self.value)?.as_chunks().0.iter().map(mark).collect()
+        columns(&self.0)?.as_chunks().0.iter().map(mark).collect()
     }
 }

@@ -18,6 +18,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     Error, Grant, MAX_SAFE_INTEGER, Result, RunId, WorkspaceId, check_id,
+    grant::Verified,
     requests::{MintBody, Minted},
 };
 
@@ -196,19 +197,25 @@ impl Claims {
     }
 }
 
+pub(crate) type KeyTag = [u8; 32];
+
 /// A secret, ready to sign. It has no way to print.
 #[derive(Clone)]
 pub struct Key {
     id: String,
     mac: Hmac<Sha256>,
+    /// Tells this key from another that was given the same id.
+    tag: KeyTag,
 }
 
 impl Key {
     pub fn new(id: &str, secret: &SecretString) -> Result<Self> {
         check_id(id).map_err(|error| error.at("keyId"))?;
         let secret = secret.expose_secret().as_bytes();
-        match Hmac::new_from_slice(secret) {
-            Ok(mac) if secret.len() >= MIN_SECRET_BYTES => Ok(Self { id: id.into(), mac }),
+        match Hmac::<Sha256>::new_from_slice(secret) {
+            Ok(mac) if secret.len() >= MIN_SECRET_BYTES => {
+                Ok(Self { id: id.into(), tag: mac.clone().finalize().into_bytes().into(), mac })
+            }
             _ => Err(Error::invalid("a secret is at least 32 bytes long").at("secret")),
         }
     }
@@ -264,7 +271,7 @@ impl Keyrings {
     }
 
     /// The key that these claims name, if it is still held.
-    pub fn key_of(&self, claims: &Claims) -> Option<&Key> {
+    pub(crate) fn key_of(&self, claims: &Claims) -> Option<&Key> {
         let keyring = self.for_subject(&claims.subject);
         [&keyring.active].into_iter().chain(&keyring.retired).find(|key| key.id == claims.kid)
     }
@@ -274,8 +281,16 @@ impl Keyrings {
         let (signed, signature) = capability.split_once('.').filter(|_| capability.len() <= MAX_TEXT_BYTES)?;
         let (signed, signature) = (BASE64.decode(signed).ok()?, BASE64.decode(signature).ok()?);
         let claims = Claims::parse(&signed)?;
-        self.key_of(&claims)?.mac.clone().chain_update(&signed).verify_slice(&signature).ok()?;
-        (claims.check().is_ok() && now_ms < claims.expires_at_ms).then(|| Grant::new(claims))
+        let key = self.key_of(&claims)?;
+        key.mac.clone().chain_update(&signed).verify_slice(&signature).ok()?;
+        (claims.check().is_ok() && now_ms < claims.expires_at_ms).then(|| Grant::new(claims, Some(key.tag)))
+    }
+
+    /// Whether every key that signed for this grant is still held.
+    pub fn still_hold(&self, grant: &Grant) -> bool {
+        grant
+            .verified()
+            .all(|Verified { claims, key }| key.is_none() || self.key_of(claims).map(|held| &held.tag) == key.as_ref())
     }
 }
 

@@ -27,6 +27,25 @@ pub struct Error {
     /// With `lineage_changed`: how much of the cursor's history still stands.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rewind: Option<Box<Rewind>>,
+    /// With `lineage_changed`: the time of the last entry that still stands, for the cursor that goes on from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at_ms: Option<u64>,
+    /// With `lineage_changed`: true if the run was deleted, even if its id has been used again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deleted: Option<bool>,
+    /// With `compacted`: where the run's entries now begin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resync: Option<Box<Resync>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
+#[serde(rename_all = "camelCase")]
+pub struct Resync {
+    pub run_id: RunId,
+    /// The last entry that is gone.
+    pub checkpoint_seq: Seq,
+    pub generation: Generation,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +53,9 @@ pub struct Error {
 #[serde(rename_all = "camelCase")]
 pub struct Rewind {
     pub run_id: RunId,
+    /// The run's generation now.
     pub generation: Generation,
+    /// The last entry that still stands.
     pub after_seq: Seq,
 }
 
@@ -92,7 +113,17 @@ impl Code {
 
 impl Error {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), path: None, retry_after_ms: None, head_seq: None, rewind: None }
+        Self {
+            code,
+            message: message.into(),
+            path: None,
+            retry_after_ms: None,
+            head_seq: None,
+            rewind: None,
+            at_ms: None,
+            deleted: None,
+            resync: None,
+        }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -122,6 +153,22 @@ impl Error {
 
     pub fn lineage_changed(message: impl Into<String>, rewind: Rewind) -> Self {
         Self { rewind: Some(Box::new(rewind)), ..Self::new(Code::LineageChanged, message) }
+    }
+
+    pub fn compacted(resync: Resync) -> Self {
+        Self {
+            resync: Some(Box::new(resync)),
+            ..Self::new(Code::Compacted, "the entries after this cursor were compacted away")
+        }
+    }
+
+    /// The run whose history changed, if that is what this error is about. It then concerns no other run.
+    pub fn changed_run(&self) -> Option<&RunId> {
+        self.rewind.as_ref().map(|rewind| &rewind.run_id).or(self.resync.as_ref().map(|resync| &resync.run_id))
+    }
+
+    pub fn is_deletion(&self) -> bool {
+        self.deleted == Some(true)
     }
 
     /// Names the field that this error is about. Called again, it names the field around that one.

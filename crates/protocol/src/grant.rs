@@ -4,16 +4,22 @@ use alloc::{string::String, sync::Arc, vec::Vec};
 
 use crate::{
     Error, MAX_SAFE_INTEGER, Result, RunId, Scope, WorkspaceId,
-    capability::{self, Access, Claims, Entropy, Keyrings, Subject},
+    capability::{self, Access, Claims, Entropy, KeyTag, Keyrings, Subject},
     requests::{MintBody, Minted},
 };
 
 /// Made by [`Keyrings::verify`], or by a program that embeds the server. Nothing that arrives as bytes is one.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Grant {
-    claims: Arc<Claims>,
+    main: Arc<Verified>,
     /// A second capability, presented to read one branch beside the first one's runs.
-    branch: Option<Arc<Claims>>,
+    branch: Option<Arc<Verified>>,
+}
+
+pub(crate) struct Verified {
+    pub claims: Claims,
+    /// `None` for the owner.
+    pub key: Option<KeyTag>,
 }
 
 /// The runs that a scope reaches under a grant.
@@ -33,13 +39,13 @@ impl Coverage {
 }
 
 impl Grant {
-    pub(crate) fn new(claims: Claims) -> Self {
-        Self { claims: Arc::new(claims), branch: None }
+    pub(crate) fn new(claims: Claims, key: Option<KeyTag>) -> Self {
+        Self { main: Arc::new(Verified { claims, key }), branch: None }
     }
 
     /// Full access to a workspace, for ever. It has no key, and no capability can stand for it.
     pub fn owner(workspace: WorkspaceId) -> Self {
-        Self::new(Claims {
+        let claims = Claims {
             kid: String::new(),
             workspace,
             subject: Subject::Workspace,
@@ -50,40 +56,53 @@ impl Grant {
             actor: None,
             shared_by: None,
             ancestors: Vec::new(),
-        })
+        };
+        Self::new(claims, None)
     }
 
     /// Adds a branch capability of the same workspace.
     pub fn with_branch(&self, branch: &Self) -> Result<Self> {
-        allow(branch.claims.subject.is_branch() && branch.workspace() == self.workspace())?;
-        Ok(Self { claims: self.claims.clone(), branch: Some(branch.claims.clone()) })
+        allow(branch.claims().subject.is_branch() && branch.workspace() == self.workspace())?;
+        Ok(Self { main: self.main.clone(), branch: Some(branch.main.clone()) })
     }
 
     /// This grant with its first capability replaced by `renewal`'s.
     pub fn renewed(&self, renewal: &Self) -> Result<Self> {
         allow(renewal.workspace() == self.workspace())?;
-        Ok(Self { claims: renewal.claims.clone(), branch: self.branch.clone() })
+        Ok(Self { main: renewal.main.clone(), branch: self.branch.clone() })
     }
 
     pub fn claims(&self) -> &Claims {
-        &self.claims
+        &self.main.claims
     }
 
     /// The capabilities that were presented. The grant holds only while all of them do.
     pub fn presented(&self) -> impl Iterator<Item = &Claims> {
-        self.all_claims().filter(|claims| !claims.kid.is_empty())
+        self.verified().map(|verified| &verified.claims)
     }
 
     pub fn expires_at_ms(&self) -> u64 {
-        self.all_claims().map(|claims| claims.expires_at_ms).fold(u64::MAX, u64::min)
+        self.presented().map(|claims| claims.expires_at_ms).fold(u64::MAX, u64::min)
     }
 
     pub fn workspace(&self) -> &WorkspaceId {
-        &self.claims.workspace
+        &self.claims().workspace
     }
 
     pub fn check_run(&self, run_id: &RunId, access: Access) -> Result<()> {
-        allow(self.all_claims().any(|claims| claims.access >= access && opens(&claims.subject, run_id)))
+        allow(self.presented().any(|claims| claims.access >= access && opens(&claims.subject, run_id)))
+    }
+
+    /// For a producer's writes, which reach only ordinary runs.
+    pub fn check_produce(&self, run_id: &RunId) -> Result<()> {
+        run_id.check_ordinary().map_err(|error| error.at("runId"))?;
+        self.check_run(run_id, Access::Write)
+    }
+
+    /// For compacting, rewinding and deleting, which reach ordinary runs and branches.
+    pub fn check_manage(&self, run_id: &RunId) -> Result<()> {
+        allow(self.claims().subject == Subject::Workspace && self.claims().access == Access::Write)?;
+        if run_id.branch_id().is_some() { Ok(()) } else { run_id.check_ordinary().map_err(|error| error.at("runId")) }
     }
 
     /// Checks that all of `scope` may be read. A scope is never narrowed silently, or `done` would be untrue.
@@ -92,8 +111,8 @@ impl Grant {
             Scope::RunId(run_id) => self.check_run(run_id, Access::Read)?,
             Scope::Prefix(prefix) => allow(self.prefix().is_some_and(|own| prefix.starts_with(own)))?,
         }
-        let branch_run = match self.branch.as_deref() {
-            Some(Claims { subject: Subject::Branch(branch_id), .. }) => Some(RunId::of_branch(branch_id)?),
+        let branch_run = match self.branch.as_ref().map(|branch| &branch.claims.subject) {
+            Some(Subject::Branch(branch_id)) => Some(RunId::of_branch(branch_id)?),
             _ => None,
         };
         Ok(Coverage { workspace: self.workspace().clone(), scope, branch_run })
@@ -115,7 +134,7 @@ impl Grant {
         let person = parent.actor.as_ref().or(parent.shared_by.as_ref());
         allow(request.actor.is_none() || (parent.subject == Subject::Workspace && person.is_none()))?;
 
-        let is_owner = parent.kid.is_empty();
+        let is_owner = self.main.key.is_none();
         let key = if is_owner || subject.is_branch() != parent.subject.is_branch() {
             &keyrings.for_subject(&subject).active
         } else {
@@ -142,13 +161,13 @@ impl Grant {
         allow(claims.access == Access::Write && reaches)
     }
 
-    fn all_claims(&self) -> impl Iterator<Item = &Claims> {
-        [&*self.claims].into_iter().chain(self.branch.as_deref())
+    pub(crate) fn verified(&self) -> impl Iterator<Item = &Verified> {
+        [&*self.main].into_iter().chain(self.branch.as_deref())
     }
 
     /// The prefix under which this grant opens every ordinary run.
     fn prefix(&self) -> Option<&str> {
-        match &self.claims.subject {
+        match &self.claims().subject {
             Subject::Workspace => Some(""),
             Subject::Prefix(prefix) => Some(prefix),
             Subject::Run(_) | Subject::Branch(_) => None,

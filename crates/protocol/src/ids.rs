@@ -81,6 +81,11 @@ impl WorkspaceId {
         Self("".into())
     }
 
+    /// A workspace as a database or an export names it, which may be the server's own.
+    pub fn stored(text: &str) -> Result<Self> {
+        if text.is_empty() { Ok(Self::system()) } else { Self::new(text) }
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -94,6 +99,8 @@ pub struct Seq(i64);
 
 impl Seq {
     pub const START: Self = Self(-1);
+    /// Past every entry.
+    pub const END: Self = Self(MAX_SAFE_INTEGER as i64);
 
     pub const fn get(self) -> i64 {
         self.0

@@ -17,11 +17,11 @@ pub mod requests;
 pub mod socket;
 mod wire;
 
-pub use error::{Code, Error, Result, Rewind};
+pub use error::{Code, Error, Result, Resync, Rewind};
 pub use grant::{Coverage, Grant};
 pub use ids::{Generation, MAX_SAFE_INTEGER, RunId, Seq, WorkspaceId, check_event_type, check_id, check_source_id};
 pub use limits::{ClientLimits, Limits};
-pub use wire::{Cursor, Entry, NewEntry, Page, PageHead, RunInfo, Scope, Types};
+pub use wire::{Cursor, Entry, NewEntry, Page, PageHead, RunInfo, RunRefusal, Scope, Types};
 
 /// The only `protocolVersion` there is.
 pub const PROTOCOL_VERSION: u32 = 1;

@@ -38,7 +38,13 @@ limits! {
     payload_depth: usize = 256,
     append_entries: usize = 10_000,
     append_bytes: usize = 16 * MIB,
-    /// Any body but an append's.
+    /// The state of a snapshot or a checkpoint, as sent.
+    snapshot_bytes: usize = 64 * MIB,
+    /// Snapshots of one run, with its checkpoint.
+    run_snapshots: usize = 1024,
+    /// The longest lease.
+    lease_ms: u32 = 86_400_000,
+    /// Any other body.
     request_bytes: usize = 8 * MIB,
     /// Bodies being received and appends waiting for their commit, on the whole server.
     pending_bytes: usize = 256 * MIB,
@@ -85,11 +91,16 @@ impl Limits {
         let floors = [
             ("page_bytes", self.page_bytes, self.entry_bytes + Self::ENVELOPE_BYTES, "entry_bytes + 4096"),
             ("append_bytes", self.append_bytes, self.entry_bytes + 2, "entry_bytes + 2"),
-            ("pending_bytes", self.pending_bytes, self.append_bytes.max(self.request_bytes), "the largest body"),
+            (
+                "pending_bytes",
+                self.pending_bytes,
+                self.append_bytes.max(self.request_bytes).max(self.snapshot_bytes + Self::ENVELOPE_BYTES),
+                "the largest body",
+            ),
             ("unconsumed_bytes", self.unconsumed_bytes, 2 * self.page_bytes, "twice page_bytes"),
             ("page_entries", self.page_entries, self.default_page_entries, "default_page_entries"),
             ("credit_frames", self.credit_frames, self.default_credit_frames, "default_credit_frames"),
-            ("calls", self.calls, crate::requests::READ_WEIGHT, "the weight of one read"),
+            ("calls", self.calls, crate::requests::Bulk::Page.weight(), "the weight of one read"),
             ("silence_ms", self.silence_ms as usize, 2 * self.heartbeat_ms as usize, "twice heartbeat_ms"),
         ];
         match floors.into_iter().find(|&(_, value, floor, _)| value < floor) {
@@ -104,6 +115,7 @@ impl Limits {
             payload_depth: self.payload_depth,
             append_entries: self.append_entries,
             append_bytes: self.append_bytes,
+            snapshot_bytes: self.snapshot_bytes,
             request_bytes: self.request_bytes,
             page_entries: self.page_entries,
             page_bytes: self.page_bytes,
@@ -124,6 +136,7 @@ pub struct ClientLimits {
     pub payload_depth: usize,
     pub append_entries: usize,
     pub append_bytes: usize,
+    pub snapshot_bytes: usize,
     pub request_bytes: usize,
     pub page_entries: usize,
     pub page_bytes: usize,

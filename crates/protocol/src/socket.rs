@@ -8,7 +8,7 @@ use alloc::{string::String, vec::Vec};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Cursor, Error, Scope, Seq, Types, requests::Info};
+use crate::{Cursor, Error, RunId, Scope, Seq, Types, requests::Info};
 
 pub const PATH: &str = "/v1/sync";
 
@@ -32,9 +32,18 @@ pub enum ServerMessage<'a> {
     /// The object also has `entries`.
     Frame(&'a FrameHead),
     CaughtUp(Id),
+    /// Under a prefix, one run's cursor no longer stands.
+    RunRefused {
+        id: u32,
+        #[serde(rename = "runId")]
+        run_id: &'a RunId,
+        error: &'a Error,
+    },
+    /// Without an `error`, the subscription has delivered its run's closing entry.
     Ended {
         id: u32,
-        error: &'a Error,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<&'a Error>,
     },
     /// Without an `error`, the object has a `result`.
     Reply {
@@ -63,6 +72,7 @@ pub struct Subscribe {
     #[serde(default)]
     pub cursors: Vec<Cursor>,
     pub types: Option<Types>,
+    pub except: Option<Vec<RunId>>,
     pub credit: Option<usize>,
     pub limit: Option<usize>,
     pub max_bytes: Option<usize>,

@@ -6,7 +6,7 @@ use core::fmt;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::RawValue;
 
-use crate::{Generation, RunId, Seq};
+use crate::{Error, Generation, RunId, Seq};
 
 /// An entry as a producer sends it.
 #[derive(Clone, Debug, Serialize)]
@@ -124,16 +124,37 @@ pub struct Page {
 }
 
 /// All of a page but its entries.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(optional_fields))]
+#[serde(rename_all = "camelCase")]
 pub struct PageHead {
     /// Where to go on, for every covered run.
     pub cursors: Vec<Cursor>,
     /// Whether the cursors are at the durable tail of every covered run.
     pub done: bool,
-    /// When reading one run: whether anything was ever appended to it.
+    /// When reading one run: whether it exists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exists: Option<bool>,
+    /// When reading one run: true once the cursor has reached its closing entry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed: Option<bool>,
+    /// With `from`, `last` or `beforeSeq`: the last entry that was compacted away, or -1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub floor_seq: Option<Seq>,
+    /// With `last` or `beforeSeq`: where to go on backwards. Absent when there is nothing earlier.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before_seq: Option<Seq>,
+    /// Under a prefix: the runs whose cursors no longer stand. The rest are served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused: Option<Vec<RunRefusal>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
+#[serde(rename_all = "camelCase")]
+pub struct RunRefusal {
+    pub run_id: RunId,
+    pub error: Error,
 }
 
 /// A run, in a listing.

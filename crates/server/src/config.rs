@@ -2,6 +2,7 @@
 
 use std::{
     net::SocketAddr,
+    num::NonZeroU64,
     path::{Path, PathBuf},
 };
 
@@ -26,6 +27,8 @@ pub struct Config {
     pub key_file: Option<PathBuf>,
     /// The origins, besides the server's own, whose pages may use cookies.
     pub cookie_origins: Vec<String>,
+    /// A closed run is deleted this long after it was closed. Without it, nothing is ever deleted.
+    pub retention_ms: Option<NonZeroU64>,
     pub limits: Limits,
 }
 
@@ -37,6 +40,7 @@ impl Default for Config {
             database: None,
             key_file: None,
             cookie_origins: Vec::new(),
+            retention_ms: None,
             limits: Limits::default(),
         }
     }

@@ -77,9 +77,10 @@ pub fn explain(complaint: &impl Display) -> Error {
         Error::invalid("this field is given twice").at(field)
     } else if let Some((_, expected)) = complaint.rsplit_once(", expected ") {
         let number = ["u32", "u64", "usize"].into_iter().find_map(|kind| expected.strip_prefix(kind));
-        Error::invalid(
-            number.map_or_else(|| format!("expected {expected}"), |at| format!("expected a whole number from 0{at}")),
-        )
+        Error::invalid(number.map_or_else(
+            || format!("expected {expected}"),
+            |at| format!("expected a whole number that is not negative{at}"),
+        ))
     } else if let Some(rest) = complaint.strip_prefix("EOF ") {
         Error::invalid(format!("the JSON ends too soon, {rest}"))
     } else {

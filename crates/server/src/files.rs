@@ -3,10 +3,11 @@
 use std::{
     fs::{self, DirBuilder, File, OpenOptions},
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::Context;
+use tempfile::NamedTempFile;
 
 /// Opens a file for writing, and creates it if need be.
 pub fn private() -> OpenOptions {
@@ -33,10 +34,19 @@ pub fn create_data_folder(path: &Path) -> anyhow::Result<()> {
 
 /// Replaces a file whole and durably: after a crash it is the old one or the new.
 pub fn replace(path: &Path, contents: &str) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(folder_of(path))?;
+    let mut file = draft_of(path)?;
     file.write_all(contents.as_bytes())?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
+    publish(file, path)
+}
+
+/// An empty file beside `path`. It goes again unless it is published.
+pub fn draft_of(path: &Path) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new().prefix(".wakeline-draft-").tempfile_in(folder_of(path))
+}
+
+pub fn publish(draft: NamedTempFile, path: &Path) -> io::Result<()> {
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
     sync_folder_of(path)
 }
 
@@ -49,7 +59,14 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     io::read_to_string(text_reader(File::open(path)?))
 }
 
-fn sync_folder_of(path: &Path) -> io::Result<()> {
+/// The file whose name is this one's and then `suffix`.
+pub fn sibling(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+pub fn sync_folder_of(path: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder_of(path))?.sync_all() } else { Ok(()) }
 }
 

@@ -23,8 +23,12 @@ mod config;
 mod decode;
 mod files;
 mod follow;
+mod history;
 mod journal;
+mod keep;
 mod random;
+#[cfg(test)]
+mod simulation;
 mod store;
 
 pub use wakeline_protocol as protocol;

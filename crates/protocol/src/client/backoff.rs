@@ -16,6 +16,10 @@ impl Backoff {
         ceiling - jitter.below(ceiling * 3 / 4)
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.failures > 0
+    }
+
     pub fn reset(&mut self) {
         self.failures = 0;
     }

@@ -9,9 +9,10 @@ use alloc::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, Serializer};
 
+use super::document::{Document, decoded};
 use crate::{
-    ClientLimits, Error, Result, RunId, json,
-    requests::{Append, Request, Route},
+    ClientLimits, Error, Limits, Result, RunId, json,
+    requests::{Bulk, DeleteRun, Deleted, GetSnapshot, Request, RewindBody, RewindRun, Route, SnapshotHead},
     socket::{self, ClientMessage},
 };
 
@@ -28,7 +29,7 @@ pub struct Call {
 #[derive(Clone, Default)]
 pub struct Params(Vec<(String, Param)>);
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
 pub enum Param {
     Text(String),
@@ -74,20 +75,48 @@ impl Call {
         for name in self.route.path.split('/').filter_map(placeholder) {
             self.id(name).map_err(|error| error.at(name))?;
         }
-        let most_bytes = if self.is_append() { limits.append_bytes } else { limits.request_bytes };
-        if self.body_bytes() > most_bytes {
-            return Err(Error::too_large(format!("the request is larger than {most_bytes} bytes")));
+        self.route.check_body(self.body_bytes(), limits)
+    }
+
+    /// Checks that a snapshot is the one that was asked for, and that no state is larger than one can be.
+    pub(super) fn check_result(&self, result: &impl Document, bytes: usize, limits: &ClientLimits) -> Result<()> {
+        if self.route.bulk == Bulk::State && bytes > limits.snapshot_bytes + Limits::ENVELOPE_BYTES {
+            return Err(Error::too_large(format!("the state is larger than {} bytes", limits.snapshot_bytes)));
         }
-        Ok(())
+        if self.route.name != GetSnapshot::ROUTE.name {
+            return Ok(());
+        }
+        let SnapshotHead { projection, projection_version, lineage_id, seq, cursor } = decoded(result.decode())?;
+        let asked = |name| self.params.get(name);
+        let is_right = asked("runId") == Some(&Param::Text(cursor.run_id.as_str().into()))
+            && asked("projection") == Some(&Param::Text(projection))
+            && asked("projectionVersion") == Some(&Param::Number(projection_version.into()))
+            && asked("lineageId").or(asked("runId")) == Some(&Param::Text(lineage_id))
+            && !matches!(asked("atLeastSeq"), Some(&Param::Number(least)) if seq.get() < least)
+            && cursor.after_seq == seq
+            && cursor.generation.is_some()
+            && result.field("state").is_some();
+        if is_right { Ok(()) } else { Err(Error::violation("the snapshot is not the one that was asked for")) }
     }
 
-    pub(super) fn is_append(&self) -> bool {
-        self.route.name == Append::ROUTE.name
+    /// A rewind or a deletion that is sent again meets the generation that it raised itself. If `refusal` shows just what
+    /// this call would have done, returns the answer that was lost.
+    pub(super) fn lost_answer(&self, refusal: &Error) -> Option<String> {
+        let rewind = refusal.rewind.as_deref()?;
+        let is_next = self.params.get("generation") == Some(&Param::Number(i64::from(rewind.generation.0) - 1));
+        let is_same_rewind = || self.body == Some(json::text(&RewindBody { after_seq: rewind.after_seq }));
+        match (self.route.name, refusal.is_deletion()) {
+            (name, true) if is_next && name == DeleteRun::ROUTE.name => {
+                Some(json::text(&Deleted { deleted: true, generation: rewind.generation }))
+            }
+            (name, false) if is_next && name == RewindRun::ROUTE.name && is_same_rewind() => Some(json::text(rewind)),
+            _ => None,
+        }
     }
 
-    /// The run that this call appends to, if it is an append.
-    pub(super) fn appended_run(&self) -> Option<RunId> {
-        self.is_append().then(|| self.id("runId").ok())?
+    /// The run that this call writes to, if it does.
+    pub(super) fn written_run(&self) -> Option<RunId> {
+        (self.route.method != "GET").then(|| self.id("runId").ok())?
     }
 
     pub(super) fn body_bytes(&self) -> usize {

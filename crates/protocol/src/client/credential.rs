@@ -69,6 +69,13 @@ impl Credential {
         (self.is_asking, self.ask_at_ms) = (false, Some(now_ms + self.backoff.next_delay_ms(RETRY_CAP_MS, jitter)));
     }
 
+    /// If the application failed to answer, asks it again at once.
+    pub fn hurry(&mut self) {
+        if self.backoff.has_failed() && self.ask_at_ms.is_some() {
+            self.ask_again();
+        }
+    }
+
     /// Stops asking, until [`Self::ask_again`].
     pub fn rest(&mut self) {
         (self.is_asking, self.ask_at_ms) = (false, None);

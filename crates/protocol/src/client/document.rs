@@ -13,6 +13,8 @@ pub trait Document: Sized {
 
     fn field(&self, name: &str) -> Option<Self>;
 
+    fn parse(text: &str) -> Option<Self>;
+
     /// A mark for each of this object's `entries`, or `None` if they are not entries.
     fn marks(&self, cursors: &[Cursor]) -> Option<Vec<Mark>>;
 }
@@ -39,6 +41,10 @@ impl Document for Box<RawValue> {
     fn field(&self, name: &str) -> Option<Self> {
         let fields: BTreeMap<&str, &RawValue> = serde_json::from_str(self.get()).ok()?;
         fields.get(name).map(|&value| value.to_owned())
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        serde_json::from_str(text).ok()
     }
 
     fn marks(&self, cursors: &[Cursor]) -> Option<Vec<Mark>> {

@@ -43,6 +43,8 @@ struct Batch {
     marks: Vec<Mark>,
     /// Where each run stands after the batch.
     cursors: Vec<Cursor>,
+    /// A run that no longer has a cursor after it.
+    forgotten: Option<RunId>,
     receipt: Receipt,
 }
 
@@ -120,12 +122,12 @@ impl Follower {
         if to_seq <= after_seq {
             cursors.clear();
         }
-        self.push(Batch { marks, cursors, receipt });
+        self.push(Batch { marks, cursors, forgotten: None, receipt });
         Ok(repeated)
     }
 
     /// Takes the answer to a read from [`Self::received`].
-    pub fn handle_page(&mut self, head: PageHead, marks: Vec<Mark>, receipt: Receipt) -> Result<()> {
+    pub fn handle_page(&mut self, head: &PageHead, marks: Vec<Mark>, receipt: Receipt) -> Result<()> {
         let (mut before, mut seen, mut has_moved) = (Vec::new(), Cursors::default(), false);
         for cursor in &head.cursors {
             let after_seq = self.check_cursor(cursor)?;
@@ -136,13 +138,27 @@ impl Follower {
             before.push(after_seq);
         }
         self.check_marks(&marks, &head.cursors, before)?;
-        if !head.done && !has_moved {
+        if !head.done && !has_moved && head.refused.is_none() {
             return Err(Error::violation("an unfinished page made no progress"));
         }
         if has_moved {
-            self.push(Batch { marks, cursors: head.cursors, receipt });
+            self.push(Batch { marks, cursors: head.cursors.clone(), forgotten: None, receipt });
         }
         Ok(())
+    }
+
+    /// Puts a run at `cursor` in every position. The consumer must be done with all that was received of it.
+    pub fn place(&mut self, cursor: &Cursor) {
+        for cursors in [&mut self.received, &mut self.delivered.cursors, &mut self.applied.cursors] {
+            cursors.set(cursor.clone());
+        }
+    }
+
+    /// Drops a deleted run's cursor, in each position as it gets here. If the id is used again, that is a new run.
+    pub fn forget(&mut self, run_id: RunId) {
+        self.received.remove(&run_id);
+        let receipt = Receipt { bytes: run_id.as_str().len(), stream: None };
+        self.push(Batch { marks: Vec::new(), cursors: Vec::new(), forgotten: Some(run_id), receipt });
     }
 
     /// The consumer was handed, and has applied, this many more entries.
@@ -217,12 +233,21 @@ impl Position {
             }
             count -= left.len();
             batch.cursors.iter().for_each(|cursor| _ = self.cursors.set(cursor.clone()));
+            batch.forgotten.iter().for_each(|run_id| self.cursors.remove(run_id));
             (self.batch, self.entry) = (self.batch + 1, 0);
         }
     }
 }
 
 impl Cursors {
+    pub fn get(&self, run_id: &RunId) -> Option<&Cursor> {
+        self.0.get(run_id)
+    }
+
+    pub fn remove(&mut self, run_id: &RunId) {
+        self.0.remove(run_id);
+    }
+
     pub fn to_vec(&self) -> Vec<Cursor> {
         self.0.values().cloned().collect()
     }

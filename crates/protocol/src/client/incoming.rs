@@ -9,10 +9,11 @@ use super::{
     jobs::{Job, SHORT_POLL_MS, Stage, Work},
     link::{Fate, Transport},
     map::Map,
+    producer::Produced,
 };
-use crate::{Code, Error, Result, requests::Appended};
+use crate::{Code, Error, Generation, Result, RunId};
 
-/// Past this many runs the client forgets their generations, and learns each again from its next append.
+/// Past this many runs the client forgets their generations, and learns each again from its next write.
 const KNOWN_GENERATIONS: usize = 4096;
 
 pub struct Response<D> {
@@ -96,7 +97,10 @@ impl<D: Document> Client<D> {
             }
         } else if let Some(&job) = self.requests.get(&fetch) {
             match result {
-                Err(error) if error.code == Code::TransportFailed => {
+                // With a socket, the link is well enough, and it is the job alone that backs off.
+                Err(error)
+                    if error.code == Code::TransportFailed && self.link.transport() != Some(Transport::WebSocket) =>
+                {
                     self.settle(job);
                     self.requeue(job);
                     self.lose(now_ms, Transport::Polling, error);
@@ -130,7 +134,19 @@ impl<D: Document> Client<D> {
             }
             ("ended", Some(job), _) => {
                 self.settle(job);
-                self.handle_job_error(now_ms, job, error());
+                if message.field("error").is_some() {
+                    self.handle_job_error(now_ms, job, error())
+                } else {
+                    self.finish_following(job)
+                }
+            }
+            ("runRefused", Some(id), _) => {
+                let Some(subscription) = self.jobs.get_mut(&id).and_then(Job::subscription) else { return Ok(()) };
+                if let Err(error) = decoded(message.decode())
+                    .and_then(|refusal| subscription.handle_refusal(id, refusal, &mut self.out))
+                {
+                    self.fail(id, error);
+                }
             }
             ("reply", _, Some(job)) => {
                 self.handle_answer(now_ms, job, message.field("result").ok_or_else(error), bytes)
@@ -154,6 +170,12 @@ impl<D: Document> Client<D> {
 
     fn handle_answer(&mut self, now_ms: u64, id: u32, answer: Result<D>, bytes: usize) {
         self.settle(id);
+        let answer = answer.or_else(|refusal| match self.jobs.get(&id) {
+            Some(Job { work: Work::Call(call), attempts: 2.., .. }) => {
+                call.lost_answer(&refusal).and_then(|text| D::parse(&text)).ok_or(refusal)
+            }
+            _ => Err(refusal),
+        });
         if let Err(error) = answer.and_then(|result| self.take_result(now_ms, id, result, bytes)) {
             self.handle_job_error(now_ms, id, error);
         }
@@ -161,36 +183,45 @@ impl<D: Document> Client<D> {
 
     fn take_result(&mut self, now_ms: u64, id: u32, result: D, bytes: usize) -> Result<()> {
         self.handle_success(id);
+        let generation = || decoded(result.field("generation").and_then(|generation| generation.decode()));
         match self.jobs.get_mut(&id).map(|job| &mut job.work) {
-            None => {}
+            None => return Ok(()),
             Some(Work::Call(call)) => {
-                if let Some(run_id) = call.appended_run() {
-                    if self.generations.len() > KNOWN_GENERATIONS {
-                        self.generations = Map::default();
-                    }
-                    self.generations.insert(run_id, decoded(result.decode::<Appended>())?.generation);
+                call.check_result(&result, bytes, &self.link.limits)?;
+                if let Some(run_id) = call.written_run() {
+                    learn(&mut self.generations, run_id, generation()?);
                 }
-                self.jobs.remove(&id);
-                self.out.push_back(Output::Answered { job: id, result });
             }
             Some(Work::Produce(producer)) => {
-                let entries = producer.handle_appended(&decoded(result.decode())?);
-                self.out.push_back(Output::Acknowledged { job: id, entries });
-                self.requeue(id);
+                let generation = generation()?;
+                learn(&mut self.generations, producer.run_id.clone(), generation);
+                if let Produced::Entries(entries) = producer.handle_answer(now_ms, generation) {
+                    self.out.push_back(Output::Acknowledged { job: id, entries });
+                    self.requeue(id);
+                    return Ok(());
+                }
             }
             Some(Work::Follow(subscription)) => {
-                let entries = subscription.handle_page(id, result, bytes, &self.link)?;
-                self.out.extend(entries);
-                if subscription.is_at_tail {
-                    subscription.handle_caught_up(id, &mut self.out);
-                    if self.subscriptions > self.held_polls {
-                        self.set_stage(id, Stage::Resting { until_ms: now_ms + SHORT_POLL_MS });
-                    }
+                if subscription.handle_page(id, result, bytes, &self.link, &mut self.out)? {
+                    self.finish_following(id);
+                } else if subscription.is_at_tail
+                    && self.subscriptions > self.held_polls
+                    && self.link.transport() == Some(Transport::Polling)
+                {
+                    self.set_stage(id, Stage::Resting { until_ms: now_ms + SHORT_POLL_MS });
                 }
                 self.release(now_ms, id);
+                return Ok(());
             }
         }
+        self.jobs.remove(&id);
+        self.out.push_back(Output::Answered { job: id, result });
         Ok(())
+    }
+
+    fn finish_following(&mut self, id: u32) {
+        self.set_stage(id, Stage::Ended);
+        self.out.push_back(Output::Finished { job: id });
     }
 
     fn handle_success(&mut self, id: u32) {
@@ -198,6 +229,7 @@ impl<D: Document> Client<D> {
         if let Some(job) = self.jobs.get_mut(&id) {
             job.standing.handle_success();
             job.backoff.reset();
+            job.attempts = 0;
         }
     }
 
@@ -217,4 +249,13 @@ impl<D: Document> Client<D> {
         }
         self.watch_deadline(id);
     }
+}
+
+fn learn(generations: &mut Map<RunId, Generation>, run_id: RunId, generation: Generation) {
+    if generations.len() > KNOWN_GENERATIONS {
+        *generations = Map::default();
+    }
+    // Answers may arrive in any order.
+    let known = generations.get(&run_id).copied().unwrap_or_default();
+    generations.insert(run_id, generation.max(known));
 }

@@ -13,7 +13,8 @@ use super::{
     subscription::Subscription,
 };
 use crate::{
-    Code, Error, Generation, Result,
+    Code, Error, Generation, Result, RunRefusal,
+    requests::Bulk,
     socket::{ClientMessage, Id},
 };
 
@@ -30,6 +31,8 @@ pub struct Job {
     pub standing: Standing,
     pub branch: Option<Credential>,
     pub backoff: Backoff,
+    /// How often it has been sent since it last succeeded.
+    pub attempts: u32,
 }
 
 pub enum Work {
@@ -59,7 +62,7 @@ pub enum Stage {
         weight: usize,
         deadline_ms: u64,
     },
-    /// A subscription that was refused, and still holds its progress.
+    /// A subscription that was refused or has finished, and still holds its progress.
     Ended,
 }
 
@@ -81,8 +84,12 @@ impl Job {
             Stage::Resting { until_ms: at_ms } | Stage::Fetching { deadline_ms: at_ms, .. } => Some(at_ms),
             _ => None,
         };
-        let credit = if let Work::Follow(subscription) = &self.work { subscription.credit_at_ms } else { None };
-        [stage, credit, self.branch.as_ref().and_then(Credential::deadline_ms)].into_iter().flatten().min()
+        let own = match &self.work {
+            Work::Follow(subscription) => subscription.credit_at_ms,
+            Work::Produce(producer) if self.stage == Stage::Idle => producer.renew_at_ms(),
+            _ => None,
+        };
+        [stage, own, self.branch.as_ref().and_then(Credential::deadline_ms)].into_iter().flatten().min()
     }
 }
 
@@ -95,7 +102,14 @@ impl<D: Document> Client<D> {
         let (id, branch) = (self.last_job, branch.map(Credential::new));
         self.jobs.insert(
             id,
-            Job { work, stage: Stage::Idle, standing: Standing::default(), branch, backoff: Backoff::default() },
+            Job {
+                work,
+                stage: Stage::Idle,
+                standing: Standing::default(),
+                branch,
+                backoff: Backoff::default(),
+                attempts: 0,
+            },
         );
         self.link.revive(&mut self.out);
         self.requeue(id);
@@ -166,7 +180,11 @@ impl<D: Document> Client<D> {
     /// Retries a job that has left the wire with `error`, or ends it.
     pub(super) fn handle_job_error(&mut self, now_ms: u64, id: u32, error: Error) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
-        if error.code.is_passing() {
+        if let (Work::Follow(subscription), Some(run_id)) = (&mut job.work, error.changed_run().cloned()) {
+            if let Err(error) = subscription.handle_refusal(id, RunRefusal { run_id, error }, &mut self.out) {
+                self.fail(id, error);
+            }
+        } else if error.code.is_passing() {
             let delay_ms = job.backoff.next_delay_ms(RETRY_CAP_MS, &mut self.link.jitter);
             self.set_stage(
                 id,
@@ -186,11 +204,9 @@ impl<D: Document> Client<D> {
         match self.jobs.get(&id).map(|job| &job.work) {
             None => return,
             Some(Work::Follow(_)) => self.set_stage(id, Stage::Ended),
-            Some(work) => {
-                // The caller has now been told that the run changed, so its next append is meant for the new one.
-                if let (Work::Call(call), Code::LineageChanged) = (work, error.code) {
-                    call.appended_run().map(|run_id| self.generations.remove(&run_id));
-                }
+            Some(_) => {
+                // The caller has now been told that the run changed, so its next write is meant for the new one.
+                error.changed_run().map(|run_id| self.generations.remove(run_id));
                 self.jobs.remove(&id);
             }
         }
@@ -231,6 +247,7 @@ impl<D: Document> Client<D> {
                         self.link.handle_silence(now_ms);
                         self.lose(now_ms, Transport::Polling, timed_out());
                     }
+                    Stage::Idle if matches!(job.work, Work::Produce(_)) => self.requeue(id),
                     _ => self.release(now_ms, id),
                 }
                 self.watch_deadline(id);
@@ -258,56 +275,73 @@ impl<D: Document> Client<D> {
             return Ok(Some(Stage::AwaitingCapability));
         }
         let branch_capability = job.branch.as_ref().map(|branch| String::from(branch.text()));
-        let (id, is_socket) = (self.link.next_id(), transport == Transport::WebSocket);
-        let limits = &self.link.limits;
-        let weight_of = |call: &Call| if is_socket { call.route.weight } else { FETCH_WEIGHT };
-        let poll;
-        let (call, weight): (&Call, _) = match &mut job.work {
+        let (id, has_socket, limits) = (self.link.next_id(), transport == Transport::WebSocket, &self.link.limits);
+        let made;
+        let mut is_poll = false;
+        let call: &Call = match &mut job.work {
             Work::Follow(subscription) if !subscription.wants_more() => return Ok(Some(Stage::Idle)),
-            Work::Follow(subscription) if is_socket => {
-                self.last_stream += 1;
-                self.streams.insert(self.last_stream, job_id);
-                self.out.push_back(Output::send(&subscription.subscribe(
-                    self.last_stream,
-                    &self.link,
-                    branch_capability,
-                )));
-                return Ok(Some(Stage::Streaming { stream: self.last_stream }));
-            }
             Work::Follow(subscription) => {
-                let held_ms = limits.wait_ms.min(limits.silence_ms / 2);
-                poll = subscription.poll(if self.subscriptions > self.held_polls { 0 } else { held_ms }, &self.link);
-                (&poll, 0)
+                made = match subscription.opening_call() {
+                    Some(call) => call,
+                    None if has_socket => {
+                        self.last_stream += 1;
+                        self.streams.insert(self.last_stream, job_id);
+                        self.out.push_back(Output::send(&subscription.subscribe(
+                            self.last_stream,
+                            &self.link,
+                            branch_capability,
+                        )));
+                        return Ok(Some(Stage::Streaming { stream: self.last_stream }));
+                    }
+                    None => {
+                        is_poll = true;
+                        let may_hold = self.subscriptions <= self.held_polls;
+                        subscription
+                            .poll(if may_hold { limits.wait_ms.min(limits.silence_ms / 2) } else { 0 }, &self.link)
+                    }
+                };
+                &made
             }
-            Work::Produce(producer) if producer.is_empty() => return Ok(Some(Stage::Idle)),
             Work::Produce(producer) => {
-                let call = producer.batch(limits);
-                (call, weight_of(call))
+                producer.generation = producer.generation.or(self.generations.get(&producer.run_id).copied());
+                let Some(call) = producer.poll_call(now_ms, limits) else { return Ok(Some(Stage::Idle)) };
+                made = call;
+                &made
             }
             Work::Call(call) => {
-                let known = call.appended_run().and_then(|run_id| self.generations.get(&run_id));
+                let known = call.written_run().and_then(|run_id| self.generations.get(&run_id));
                 if let (Some(&Generation(generation)), None) = (known, call.params.get("generation")) {
                     call.params.set("generation", Param::Number(generation.into()));
                 }
-                (call, weight_of(call))
+                call
             }
         };
         call.check(limits)?;
+        // A snapshot would hold up every subscription on the socket while it passed.
+        let (bulk, is_socket) = (call.route.bulk, has_socket && call.route.bulk != Bulk::State);
+        let weight = if is_socket { bulk.weight() } else { FETCH_WEIGHT * usize::from(!is_poll) };
         if self.load + weight > limits.calls {
             return Ok(Some(Stage::Queued));
         }
         self.load += weight;
         self.requests.insert(id, job_id);
+        job.attempts += 1;
         if is_socket {
             self.out.push_back(Output::Send(call.message(id, branch_capability)));
             return Ok(Some(Stage::Calling { id, weight }));
         }
         let fetch = self.link.fetch(id, call.route.method, call.path_and_query());
         self.out.push_back(Output::Fetch(Fetch { branch_capability, body: call.body.clone(), ..fetch }));
-        // A poll is held for less than the silence that it is allowed; the caller's own read may be held for longer.
-        let held_ms = if weight > 0 && call.route.weight > 1 { limits.wait_ms } else { 0 };
-        let allowed_ms = u64::from(limits.silence_ms + held_ms) + (call.body_bytes() / SLOWEST_BYTES_PER_MS) as u64;
-        Ok(Some(Stage::Fetching { id, weight, deadline_ms: now_ms + allowed_ms }))
+        let silence_ms = u64::from(limits.silence_ms);
+        let answer_ms = match bulk {
+            // A poll is held for less than the silence that it is allowed; the caller's own read may be held for longer.
+            Bulk::Page if !is_poll => silence_ms + u64::from(limits.wait_ms),
+            // Its size is not known, so each attempt gets longer.
+            Bulk::State => silence_ms << job.attempts.min(8),
+            _ => silence_ms,
+        };
+        let deadline_ms = now_ms + answer_ms + (call.body_bytes() / SLOWEST_BYTES_PER_MS) as u64;
+        Ok(Some(Stage::Fetching { id, weight, deadline_ms }))
     }
 
     pub(super) fn watch_deadline(&mut self, id: u32) {

@@ -246,8 +246,11 @@ impl Link {
 
     /// Something changed that may have broken the link, or mended it.
     pub fn probe<D>(&mut self, now_ms: u64, out: &mut Outputs<D>) {
-        if let Some(socket) = self.socket.as_mut().filter(|_| self.is_socket_ready) {
-            socket.deadline_ms = socket.deadline_ms.min(now_ms + PROBE_MS);
+        self.credential.hurry();
+        for attempt in self.socket.iter_mut().chain(&mut self.greeting) {
+            attempt.deadline_ms = attempt.deadline_ms.min(now_ms + PROBE_MS);
+        }
+        if self.is_socket_ready {
             out.push_back(Output::send(&ClientMessage::Ping));
         } else if self.attempt_at_ms.is_some() {
             self.attempt_at_ms = Some(self.not_before_ms);
@@ -289,6 +292,7 @@ impl Link {
             // A request left over from before the link failed, or from before it had a socket.
             return Fate::Retry;
         }
+        self.not_before_ms = now_ms + u64::from(error.retry_after_ms.unwrap_or(0));
         if is_socket && self.is_polling {
             self.drop_socket(out);
             self.plan_upgrade(now_ms);
@@ -308,7 +312,6 @@ impl Link {
             _ => !is_socket,
         };
         self.disconnect(out);
-        self.not_before_ms = now_ms + u64::from(error.retry_after_ms.unwrap_or(0));
         self.attempt_at_ms = Some(self.not_before_ms + self.backoff.next_delay_ms(RETRY_CAP_MS, &mut self.jitter));
         self.report(State::Reconnecting, Some(error), out);
         Fate::Retry
@@ -335,7 +338,8 @@ impl Link {
     }
 
     fn plan_upgrade(&mut self, now_ms: u64) {
-        self.attempt_at_ms = Some(now_ms + self.upgrade_backoff.next_delay_ms(UPGRADE_CAP_MS, &mut self.jitter));
+        self.attempt_at_ms =
+            Some(now_ms.max(self.not_before_ms) + self.upgrade_backoff.next_delay_ms(UPGRADE_CAP_MS, &mut self.jitter));
     }
 
     fn disconnect<D>(&mut self, out: &mut Outputs<D>) {

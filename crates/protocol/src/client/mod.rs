@@ -17,6 +17,7 @@ mod jobs;
 mod link;
 mod map;
 mod producer;
+mod recovery;
 mod subscription;
 
 use alloc::{collections::VecDeque, format, string::String};
@@ -28,7 +29,8 @@ pub use self::{
     follower::Progress,
     incoming::Response,
     link::{State, Status, Transport},
-    producer::Producer,
+    producer::{Leasing, Producing},
+    recovery::Recovery,
     subscription::Following,
 };
 use self::{
@@ -36,9 +38,14 @@ use self::{
     jobs::{Job, Stage, Work},
     link::Link,
     map::Map,
+    producer::Producer,
     subscription::Subscription,
 };
-use crate::{Code, Error, Generation, Result, RunId, json, socket::ClientMessage};
+use crate::{
+    Code, Error, Generation, Result, RunId, RunRefusal, json,
+    requests::{Bulk, CloseBody},
+    socket::ClientMessage,
+};
 
 pub struct Client<D> {
     link: Link,
@@ -58,7 +65,8 @@ pub struct Client<D> {
     /// No job has a deadline before this.
     job_deadline_ms: Option<u64>,
     source_id: String,
-    /// The generations that appends have reported.
+    fence: String,
+    /// The generations that writes have reported.
     generations: Map<RunId, Generation>,
     /// The furthest that closed subscriptions had delivered, and applied.
     furthest: (Cursors, Cursors),
@@ -72,8 +80,8 @@ pub struct Options {
     pub has_socket: bool,
     /// How many polls may be held open at once. Browsers allow six connections to a host.
     pub held_polls: usize,
-    /// Random. Names this client's appends and seeds its jitter.
-    pub entropy: [u64; 2],
+    /// Random. Names this client's appends and its leases, and seeds its jitter.
+    pub entropy: [u64; 4],
 }
 
 /// Something for the driver to do, or to tell the application.
@@ -94,7 +102,7 @@ pub enum Output<D> {
     },
 
     Status(Status),
-    /// A call's answer. The job is gone.
+    /// A call's answer, or that of a producer's ending. The job is gone.
     Answered {
         job: u32,
         result: D,
@@ -109,7 +117,21 @@ pub enum Output<D> {
     CaughtUp {
         job: u32,
     },
-    /// So many more of a producer's entries are durable.
+    /// A run's cursor no longer stands. After the entries before this, answer with [`Client::recover`], or cancel.
+    Interrupted {
+        job: u32,
+        refusal: RunRefusal,
+    },
+    /// A run under the subscription's prefix was deleted.
+    Forgotten {
+        job: u32,
+        run_id: RunId,
+    },
+    /// The entries so far end with the run's closing entry. The subscription keeps its progress until it is cancelled.
+    Finished {
+        job: u32,
+    },
+    /// So many more of a producer's entries are durable, and its lease is held if it has one.
     Acknowledged {
         job: u32,
         entries: usize,
@@ -141,7 +163,7 @@ pub struct Fetch {
 
 impl<D: Document> Client<D> {
     pub fn new(options: Options) -> Self {
-        let [high, low] = options.entropy;
+        let [high, low, fence_high, fence_low] = options.entropy;
         Self {
             link: Link::new(options.capability, options.has_socket, high ^ low),
             out: VecDeque::new(),
@@ -156,6 +178,7 @@ impl<D: Document> Client<D> {
             held_polls: options.held_polls,
             job_deadline_ms: None,
             source_id: format!("{high:x}{low:016x}"),
+            fence: format!("{fence_high:x}{fence_low:016x}"),
             generations: Map::default(),
             furthest: Default::default(),
             resume_points: Map::default(),
@@ -178,7 +201,9 @@ impl<D: Document> Client<D> {
 
     /// Sends a request. An append that has no identity is given one, so that it can be sent again.
     pub fn call(&mut self, mut call: Call, branch: Option<Source>) -> Result<u32> {
-        if call.is_append() && ["sourceId", "sourceSeq"].iter().all(|name| call.params.get(name).is_none()) {
+        if call.route.bulk == Bulk::Append
+            && ["sourceId", "sourceSeq"].iter().all(|name| call.params.get(name).is_none())
+        {
             call.params = call.params.text("sourceId", &self.source_id).number("sourceSeq", self.last_job.into());
         }
         self.add(Work::Call(call), branch)
@@ -227,10 +252,33 @@ impl<D: Document> Client<D> {
         Progress { delivered: furthest.0.to_vec(), applied: furthest.1.to_vec() }
     }
 
-    pub fn producer(&mut self, run_id: RunId, capacity_bytes: usize) -> Result<u32> {
-        run_id.check_ordinary().map_err(|error| error.at("runId"))?;
-        let source_id = format!("{}-{}", self.source_id, self.last_job);
-        self.add(Work::Produce(Producer::new(run_id, source_id, capacity_bytes).into()), None)
+    /// Answers the oldest [`Output::Interrupted`]. After an error the subscription has moved nothing, and must be cancelled.
+    pub fn recover(&mut self, job: u32, recovery: Recovery) -> Result<()> {
+        let Some(Job { work: Work::Follow(subscription), stage, .. }) = self.jobs.get_mut(&job) else { return Ok(()) };
+        if let Some(cursor) = subscription.recover(recovery)? {
+            // What closed subscriptions reached may be in a history that is gone.
+            [&mut self.furthest.0, &mut self.furthest.1].into_iter().for_each(|cursors| cursors.remove(&cursor.run_id));
+        }
+        if !subscription.is_recovering() && *stage != Stage::Ended {
+            self.requeue(job);
+        }
+        Ok(())
+    }
+
+    pub fn producer(&mut self, run_id: RunId, options: Producing) -> Result<u32> {
+        let [source_id, fence] = [&self.source_id, &self.fence].map(|stem| format!("{stem}-{}", self.last_job));
+        self.add(Work::Produce(Producer::new(run_id, source_id, fence, options)?.into()), None)
+    }
+
+    /// The fence of a producer that holds a lease, for other writes to the run to present.
+    pub fn fence(&self, job: u32) -> Option<&str> {
+        if let Work::Produce(producer) = &self.jobs.get(&job)?.work { producer.fence() } else { None }
+    }
+
+    /// After a producer's entries, closes its run, or with no `closing` gives up its lease. Says whether that takes a call,
+    /// which [`Output::Answered`] then confirms.
+    pub fn finish(&mut self, job: u32, closing: Option<CloseBody>) -> Result<bool> {
+        self.feed(job, |producer, _| Ok(producer.finish(closing)))
     }
 
     /// Whether a producer's buffer is below its capacity. A caller that waits for this keeps memory bounded.
@@ -240,14 +288,7 @@ impl<D: Document> Client<D> {
 
     /// Buffers the JSON text of an entry whose type is `event_type`.
     pub fn write(&mut self, job: u32, event_type: &str, text: String) -> Result<()> {
-        let Some(Job { work: Work::Produce(producer), stage, .. }) = self.jobs.get_mut(&job) else {
-            return Err(closed());
-        };
-        producer.write(event_type, text, &self.link.limits)?;
-        if *stage == Stage::Idle {
-            self.requeue(job);
-        }
-        Ok(())
+        self.feed(job, |producer, limits| producer.write(event_type, text, limits))
     }
 
     /// Stops a job and forgets it, without any further output for it.
@@ -273,6 +314,17 @@ impl<D: Document> Client<D> {
         self.link.close(&mut self.out);
         self.fail_all(&closed());
         self.is_closed = true;
+    }
+
+    fn feed<T>(&mut self, job: u32, give: impl FnOnce(&mut Producer, &crate::ClientLimits) -> Result<T>) -> Result<T> {
+        let Some(Job { work: Work::Produce(producer), stage, .. }) = self.jobs.get_mut(&job) else {
+            return Err(closed());
+        };
+        let outcome = give(producer, &self.link.limits)?;
+        if *stage == Stage::Idle {
+            self.requeue(job);
+        }
+        Ok(outcome)
     }
 
     fn open_subscriptions(&self) -> impl Iterator<Item = &Subscription> {

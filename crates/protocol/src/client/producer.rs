@@ -1,58 +1,120 @@
 //! Entries on their way to one run. They leave in order, one batch at a time, and a batch keeps its identity and its
 //! bytes until it is acknowledged, so resending it can never write it twice.
+//!
+//! A producer may hold the run's lease. It claims that before its first batch, renews it between batches, and at the end
+//! closes the run or gives the lease up.
 
 use alloc::{collections::VecDeque, format, string::String};
+
+use serde::Deserialize;
 
 use super::call::{Call, Params};
 use crate::{
     ClientLimits, Error, Generation, Result, RunId, check_event_type,
-    json::Scanner,
-    requests::{Append, Appended},
+    json::{self, Scanner},
+    requests::{Append, Close, CloseBody, LeaseBody, PutLease, ReleaseLease},
 };
 
 /// Large enough to share a commit's cost, small enough to resend over a poor link.
 const BATCH_BYTES: usize = 512 << 10;
+const DEFAULT_BUFFER_BYTES: usize = 8 << 20;
+const DEFAULT_LEASE_MS: u32 = 30_000;
+
+#[derive(Clone, Default, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(optional_fields, rename = "ProducerParams"))]
+#[serde(rename_all = "camelCase")]
+pub struct Producing {
+    /// How much may wait for the server before writing waits too. The default is 8 MiB.
+    pub buffer_bytes: Option<usize>,
+    /// Holds the run's lease, so that nobody else writes to it and viewers learn if this producer dies.
+    pub lease: Option<Leasing>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(optional_fields, rename = "LeaseOptions"))]
+#[serde(rename_all = "camelCase")]
+pub struct Leasing {
+    /// How long the producer may be silent before the run counts as stalled. The default is 30 s.
+    pub ttl_ms: Option<u32>,
+    /// Takes the lease even from another live holder.
+    pub takeover: Option<bool>,
+}
 
 pub struct Producer {
-    run_id: RunId,
+    pub run_id: RunId,
     source_id: String,
     source_seq: i64,
-    generation: Option<Generation>,
+    /// Once known it never changes: after a rewind or a deletion, what is left to send no longer follows from what is there.
+    pub generation: Option<Generation>,
+    lease: Option<Lease>,
     waiting: VecDeque<String>,
-    in_flight: Option<Batch>,
+    batch: Option<Batch>,
+    /// Once the application has finished: how the run ends, if it does.
+    ending: Option<Option<CloseBody>>,
+    sent: Errand,
     buffered_bytes: usize,
     capacity_bytes: usize,
 }
 
+struct Lease {
+    /// Unlike the source id it appears in no entry, so no reader can present it.
+    fence: String,
+    terms: Leasing,
+    /// Zero until the lease has been claimed.
+    renew_at_ms: u64,
+}
+
 struct Batch {
-    call: Call,
+    body: String,
     entries: usize,
     bytes: usize,
 }
 
-impl Producer {
-    pub const DEFAULT_CAPACITY_BYTES: usize = 8 << 20;
+#[derive(Clone, Copy)]
+enum Errand {
+    Lease,
+    Batch,
+    End,
+}
 
-    pub fn new(run_id: RunId, source_id: String, capacity_bytes: usize) -> Self {
-        let waiting = VecDeque::new();
-        Self {
+/// What an answer meant.
+pub enum Produced {
+    /// So many more entries are durable; none, if it was the lease that was confirmed.
+    Entries(usize),
+    End,
+}
+
+impl Producer {
+    pub fn new(run_id: RunId, source_id: String, fence: String, options: Producing) -> Result<Self> {
+        run_id.check_ordinary().map_err(|error| error.at("runId"))?;
+        if options.buffer_bytes == Some(0) {
+            return Err(Error::invalid("must be at least 1").at("bufferBytes"));
+        }
+        Ok(Self {
             run_id,
             source_id,
             source_seq: 0,
             generation: None,
-            waiting,
-            in_flight: None,
+            lease: options.lease.map(|terms| Lease { fence, terms, renew_at_ms: 0 }),
+            waiting: VecDeque::new(),
+            batch: None,
+            ending: None,
+            sent: Errand::Batch,
             buffered_bytes: 0,
-            capacity_bytes,
-        }
+            capacity_bytes: options.buffer_bytes.unwrap_or(DEFAULT_BUFFER_BYTES),
+        })
     }
 
     pub fn has_room(&self) -> bool {
         self.buffered_bytes < self.capacity_bytes
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.buffered_bytes == 0
+    pub fn fence(&self) -> Option<&str> {
+        self.lease.as_ref().map(|lease| lease.fence.as_str())
+    }
+
+    pub fn renew_at_ms(&self) -> Option<u64> {
+        self.lease.as_ref().map(|lease| lease.renew_at_ms)
     }
 
     /// Buffers one entry's JSON text. A bad entry is refused here, alone: the server would refuse its whole batch.
@@ -70,22 +132,67 @@ impl Producer {
         Ok(())
     }
 
-    /// The append to send, or to send again. There must be something to send.
-    pub fn batch(&mut self, limits: &ClientLimits) -> &mut Call {
-        let batch = self.in_flight.take().unwrap_or_else(|| self.cut(limits));
-        &mut self.in_flight.insert(batch).call
+    /// Once everything is acknowledged, closes the run, or with no `closing` gives up the lease. Says whether that takes a call.
+    pub fn finish(&mut self, closing: Option<CloseBody>) -> bool {
+        self.ending = (closing.is_some() || self.lease.is_some()).then_some(closing);
+        self.ending.is_some()
     }
 
-    /// Forgets the batch in flight, and says how many entries it held.
-    pub fn handle_appended(&mut self, appended: &Appended) -> usize {
-        let Some(batch) = self.in_flight.take() else { return 0 };
-        self.generation = Some(appended.generation);
-        self.source_seq += 1;
-        self.buffered_bytes -= batch.bytes;
-        batch.entries
+    /// The call to send, or to send again, if there is one.
+    pub fn poll_call(&mut self, now_ms: u64, limits: &ClientLimits) -> Option<Call> {
+        let mut params = Params::default().text("runId", self.run_id.as_str());
+        if let Some(Generation(generation)) = self.generation {
+            params = params.number("generation", generation.into());
+        }
+        // An ending whose answer was lost may have ended the lease, and a renewal would then be refused.
+        let is_ending = matches!(self.sent, Errand::End);
+        if let Some(Lease { fence, terms, renew_at_ms }) =
+            self.lease.as_ref().filter(|lease| lease.renew_at_ms <= now_ms && !is_ending)
+        {
+            // Only the first call claims. Otherwise a producer that was displaced would slip back in when the other left.
+            let is_claim = *renew_at_ms == 0;
+            let (ttl_ms, takeover) = (terms.ttl_ms.unwrap_or(DEFAULT_LEASE_MS), terms.takeover.filter(|_| is_claim));
+            self.sent = Errand::Lease;
+            let body = LeaseBody { fence: fence.clone(), ttl_ms, takeover, renew: Some(!is_claim) };
+            return Some(Call::new::<PutLease>(params, Some(json::text(&body))));
+        }
+        if let Some(fence) = self.fence() {
+            params = params.text("fence", fence);
+        }
+        self.batch = self.batch.take().or_else(|| self.cut(limits));
+        if let Some(batch) = &self.batch {
+            self.sent = Errand::Batch;
+            let params = params.text("sourceId", &self.source_id).number("sourceSeq", self.source_seq);
+            return Some(Call::new::<Append>(params, Some(batch.body.clone())));
+        }
+        let closing = self.ending.as_ref()?.as_ref().map(json::text);
+        self.sent = Errand::End;
+        Some(if closing.is_some() {
+            Call::new::<Close>(params, closing)
+        } else {
+            Call::new::<ReleaseLease>(params, None)
+        })
     }
 
-    fn cut(&mut self, limits: &ClientLimits) -> Batch {
+    /// The last call succeeded, at this generation of the run.
+    pub fn handle_answer(&mut self, now_ms: u64, generation: Generation) -> Produced {
+        self.generation = Some(generation);
+        match (self.sent, &mut self.lease) {
+            (Errand::End, _) => Produced::End,
+            (Errand::Lease, Some(lease)) => {
+                // Counted from the answer, so that even a slow link carries a batch between two renewals.
+                lease.renew_at_ms = now_ms + 1 + u64::from(lease.terms.ttl_ms.unwrap_or(DEFAULT_LEASE_MS)) / 3;
+                Produced::Entries(0)
+            }
+            _ => Produced::Entries(self.batch.take().map_or(0, |batch| {
+                self.source_seq += 1;
+                self.buffered_bytes -= batch.bytes;
+                batch.entries
+            })),
+        }
+    }
+
+    fn cut(&mut self, limits: &ClientLimits) -> Option<Batch> {
         let (mut body, mut entries, mut bytes) = (String::new(), 0, 0);
         while let Some(text) = self.waiting.front() {
             let is_full = body.len() + text.len() + 2 > BATCH_BYTES.min(limits.append_bytes);
@@ -97,14 +204,6 @@ impl Producer {
             (entries, bytes) = (entries + 1, bytes + text.len());
             self.waiting.pop_front();
         }
-        body.push(']');
-        let mut params = Params::default()
-            .text("runId", self.run_id.as_str())
-            .text("sourceId", &self.source_id)
-            .number("sourceSeq", self.source_seq);
-        if let Some(Generation(generation)) = self.generation {
-            params = params.number("generation", generation.into());
-        }
-        Batch { call: Call::new::<Append>(params, Some(body)), entries, bytes }
+        (entries > 0).then(|| Batch { body: body + "]", entries, bytes })
     }
 }

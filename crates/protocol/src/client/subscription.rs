@@ -10,10 +10,11 @@ use super::{
     document::{Document, decoded},
     follower::{Cursors, Follower, Receipt},
     link::Link,
+    recovery::{Recoveries, Recovery},
 };
 use crate::{
-    Cursor, Error, Limits, PROTOCOL_VERSION, PageHead, Result, Scope, Types, json,
-    requests::{Read, ReadBody},
+    Cursor, Error, Limits, PROTOCOL_VERSION, PageHead, Result, RunId, RunRefusal, Scope, Types, json,
+    requests::{Origin, Read, ReadBody, ReadRun},
     socket::{ClientMessage, Credit, FrameHead, Subscribe},
 };
 
@@ -38,6 +39,17 @@ pub struct Following {
     pub credit: Option<usize>,
     /// The most entries in a frame or page.
     pub limit: Option<usize>,
+    /// For one run that has no cursor: start with its newest so many entries.
+    pub last: Option<usize>,
+    /// For one run that has no cursor: start with the first entry that compaction has left.
+    pub from: Option<Origin>,
+}
+
+impl Following {
+    /// All of a scope, from its start.
+    pub fn scope(scope: Scope) -> Self {
+        Self { scope, cursors: None, types: None, name: None, credit: None, limit: None, last: None, from: None }
+    }
 }
 
 pub struct Subscription {
@@ -46,6 +58,9 @@ pub struct Subscription {
     types: Option<Types>,
     credit: Option<usize>,
     limit: Option<usize>,
+    /// With `last` or `from`, until it is answered: the read that finds out where to start.
+    opening: Option<Params>,
+    recoveries: Recoveries,
     /// Whether the last page reached the tail, so that the next poll may be held.
     pub is_at_tail: bool,
     has_caught_up: bool,
@@ -56,16 +71,27 @@ pub struct Subscription {
 
 impl Subscription {
     pub fn new(following: Following, applies: bool) -> Result<Self> {
-        let Following { scope, cursors, types, name, credit, limit } = following;
+        let Following { scope, cursors, types, name, credit, limit, last, from } = following;
         if credit == Some(0) {
             return Err(Error::invalid("credit is at least 1").at("credit"));
         }
+        let opening = match (&scope, last, from) {
+            (_, None, None) => None,
+            (Scope::RunId(run_id), Some(last), None) => Some(opening(run_id, &types).number("last", last as i64)),
+            (Scope::RunId(run_id), None, Some(Origin::Earliest)) => {
+                Some(opening(run_id, &types).text("from", "earliest").number("limit", 1))
+            }
+            _ => return Err(Error::invalid("last and from are for one run, and exclude each other")),
+        };
+        let opening = opening.filter(|_| cursors.as_ref().is_none_or(Vec::is_empty));
         Ok(Self {
             follower: Follower::new(scope, cursors.unwrap_or_default(), types.is_some(), applies)?,
             name,
             types,
             credit,
             limit,
+            opening,
+            recoveries: Recoveries::default(),
             is_at_tail: false,
             has_caught_up: false,
             owed_frames: 0,
@@ -80,7 +106,11 @@ impl Subscription {
     }
 
     pub fn wants_more(&self) -> bool {
-        self.follower.buffered_bytes() < READ_AHEAD_BYTES
+        self.follower.buffered_bytes() < READ_AHEAD_BYTES && !self.recoveries.is_waiting()
+    }
+
+    pub fn opening_call(&self) -> Option<Call> {
+        self.opening.clone().map(|params| Call::new::<ReadRun>(params, None))
     }
 
     pub fn subscribe(&mut self, stream: u32, link: &Link, branch_capability: Option<String>) -> ClientMessage<'_> {
@@ -90,6 +120,7 @@ impl Subscription {
             scope: self.follower.scope().clone(),
             cursors: self.follower.received().to_vec(),
             types: self.types.clone(),
+            except: self.except(),
             credit: self.credit,
             limit: Some(self.limit(link)),
             max_bytes: Some(link.frame_bytes()),
@@ -107,6 +138,7 @@ impl Subscription {
             // Until a page has come back, the consumer does not know that it has caught up, nor the link that it works.
             wait_ms: core::mem::take(&mut self.is_at_tail).then_some(wait_ms),
             types: self.types.clone(),
+            except: self.except(),
             branch_capability: None,
         };
         Call::new::<Read>(Params::default(), Some(json::text(&body)))
@@ -123,31 +155,77 @@ impl Subscription {
         let marks = decoded(frame.marks(core::slice::from_ref(&head.cursor)))?;
         let count = marks.len();
         self.check_size(count, receipt.bytes, link)?;
+        self.recoveries.handle_progress(&head.cursor.run_id);
         let skip = self.follower.handle_frame(head, marks, receipt)?;
         Ok((skip < count).then_some(Output::Entries { job, message: frame, skip }))
     }
 
+    /// Says whether the page was the last of a closed run.
     pub fn handle_page<D: Document>(
         &mut self,
         job: u32,
         page: D,
         bytes: usize,
         link: &Link,
-    ) -> Result<Option<Output<D>>> {
+        out: &mut Outputs<D>,
+    ) -> Result<bool> {
         let head: PageHead = decoded(page.decode())?;
         let marks = decoded(page.marks(&head.cursors))?;
-        let (count, is_done) = (marks.len(), head.done);
-        // A page names every run of its scope, whatever room that leaves for entries.
-        self.check_size(count, bytes.saturating_sub(head.cursors.len().saturating_mul(Limits::ENVELOPE_BYTES)), link)?;
-        self.follower.handle_page(head, marks, Receipt { bytes, stream: None })?;
-        self.is_at_tail = is_done;
-        Ok((count > 0).then_some(Output::Entries { job, message: page, skip: 0 }))
+        let (count, refused) = (marks.len(), head.refused.as_deref().unwrap_or_default());
+        if self.opening.take().is_some() {
+            let (start, end) = (head.before_seq.map(|seq| seq.minus(1)).or(head.floor_seq), head.cursors.first());
+            self.follower.place(&Cursor { after_seq: decoded(start)?, at_ms: None, ..decoded(end)?.clone() });
+        } else {
+            // A page names every run of its scope, whatever room that leaves for entries.
+            let named_runs = head.cursors.len() + refused.len();
+            self.check_size(count, bytes.saturating_sub(named_runs.saturating_mul(Limits::ENVELOPE_BYTES)), link)?;
+        }
+        let runs: Vec<usize> = marks.chunk_by(|a, b| a.run == b.run).map(|marks| marks[0].run).collect();
+        self.follower.handle_page(&head, marks, Receipt { bytes, stream: None })?;
+        runs.into_iter().for_each(|run| self.recoveries.handle_progress(&head.cursors[run].run_id));
+        out.extend((count > 0).then_some(Output::Entries { job, message: page, skip: 0 }));
+        refused.iter().try_for_each(|refusal| self.handle_refusal(job, refusal.clone(), out))?;
+        self.is_at_tail = head.done && refused.is_empty();
+        if self.is_at_tail {
+            self.handle_caught_up(job, out);
+        }
+        Ok(head.closed == Some(true))
     }
 
     pub fn handle_caught_up<D>(&mut self, job: u32, out: &mut Outputs<D>) {
+        // A run that is recovering has not caught up. The stream starts again once it has recovered, and says so again.
+        if self.recoveries.is_waiting() {
+            return;
+        }
+        self.recoveries.handle_tail();
         if !core::mem::replace(&mut self.has_caught_up, true) {
             out.push_back(Output::CaughtUp { job });
         }
+    }
+
+    /// One run's cursor no longer stands. Under a prefix a deleted run is forgotten; otherwise the consumer decides.
+    pub fn handle_refusal<D>(&mut self, job: u32, refusal: RunRefusal, out: &mut Outputs<D>) -> Result<()> {
+        if !self.follower.scope().contains(&refusal.run_id) {
+            return Err(Error::violation("a run was refused that was not asked for"));
+        }
+        if refusal.error.is_deletion() && matches!(self.follower.scope(), Scope::Prefix(_)) {
+            self.follower.forget(refusal.run_id.clone());
+            out.push_back(Output::Forgotten { job, run_id: refusal.run_id });
+        } else {
+            self.recoveries.push(refusal.clone())?;
+            out.push_back(Output::Interrupted { job, refusal });
+        }
+        Ok(())
+    }
+
+    /// Takes the consumer's answer to the oldest interruption, and returns the run's new cursor if it goes on.
+    pub fn recover(&mut self, recovery: Recovery) -> Result<Option<Cursor>> {
+        let cursor = self.recoveries.settle(recovery, |run_id| self.follower.received().get(run_id).cloned())?;
+        Ok(cursor.inspect(|cursor| self.follower.place(cursor)))
+    }
+
+    pub fn is_recovering(&self) -> bool {
+        self.recoveries.is_waiting()
     }
 
     /// Lets go of what the consumer is done with, and returns the credit that is due on `stream`.
@@ -170,6 +248,10 @@ impl Subscription {
         }
     }
 
+    fn except(&self) -> Option<Vec<RunId>> {
+        Some(self.recoveries.left_runs.clone()).filter(|runs| !runs.is_empty())
+    }
+
     fn limit(&self, link: &Link) -> usize {
         self.limit.unwrap_or(link.limits.page_entries)
     }
@@ -181,4 +263,9 @@ impl Subscription {
         }
         Ok(())
     }
+}
+
+fn opening(run_id: &RunId, types: &Option<Types>) -> Params {
+    let params = Params::default().text("runId", run_id.as_str());
+    types.iter().fold(params, |params, Types(types)| params.text("types", &types.join(",")))
 }

@@ -197,23 +197,23 @@ impl<'a> Scanner<'a> {
 
     #[inline]
     fn number(&mut self) -> Result<()> {
-        self.skip(b"-");
-        if !self.skip(b"0") {
+        self.skip(*b"-");
+        if !self.skip(*b"0") {
             self.digits()?;
         }
-        if self.skip(b".") {
+        if self.skip(*b".") {
             self.digits()?;
         }
-        if self.skip(b"eE") {
-            self.skip(b"+-");
+        if self.skip(*b"eE") {
+            self.skip(*b"+-");
             self.digits()?;
         }
         Ok(())
     }
 
     #[inline]
-    fn skip<const N: usize>(&mut self, one_of: &[u8; N]) -> bool {
-        let is_next = self.byte().is_some_and(|byte| one_of.iter().any(|&one| one == byte));
+    fn skip<const N: usize>(&mut self, one_of: [u8; N]) -> bool {
+        let is_next = self.byte().is_some_and(|byte| one_of.into_iter().any(|one| one == byte));
         self.at += usize::from(is_next);
         is_next
     }

@@ -45,6 +45,11 @@ impl KeySource {
         Ok(Self { workspace, branch, file })
     }
 
+    #[cfg(test)]
+    pub fn of(key: Key) -> Self {
+        Self { workspace: Some(key.clone()), branch: Some(key), file: None }
+    }
+
     pub fn is_missing(&self) -> bool {
         self.file.as_ref().is_some_and(|path| !path.exists())
     }
@@ -115,7 +120,7 @@ impl KeyFile {
         let read = || {
             // A newer format may have other fields, and should be refused for what it is.
             let format =
-                read_toml::<serde_json::Value>(path)?["format"].as_u64().context("format: this field is required")?;
+                read_toml::<serde_json::Value>(path)?["format"].as_u64().context("format: expected a whole number")?;
             ensure!(format == u64::from(FORMAT), "it is in format {format}; this Wakeline reads format {FORMAT}");
             read_toml(path)
         };
@@ -125,9 +130,7 @@ impl KeyFile {
     /// Changes the file, one process at a time. A file that is missing begins with a key in each keyring.
     pub fn update(path: &Path, change: impl FnOnce(&mut Self) -> anyhow::Result<()>) -> anyhow::Result<Self> {
         let context = || format!("cannot write the key file {}", path.display());
-        let mut lock_path = path.as_os_str().to_owned();
-        lock_path.push("-lock");
-        let lock = files::private().open(lock_path).with_context(context)?;
+        let lock = files::private().open(files::sibling(path, "-lock")).with_context(context)?;
         lock.lock().with_context(context)?;
         let mut file = if path.exists() { Self::read(path)? } else { Self { format: FORMAT, ..Self::default() } };
         if !path.exists() {

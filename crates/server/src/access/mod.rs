@@ -10,13 +10,16 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use wakeline_protocol::{
     Error, Grant, Result,
-    capability::{Claims, Keyrings, Subject},
+    capability::{Keyrings, Subject},
     check_id,
     requests::{Info, MintBody, Minted, Revoke, Revoked},
 };
 
-pub use self::keys::{KeyFile, KeySource};
 use self::{keys::Fingerprint, revocations::Revocations};
+pub use self::{
+    keys::{KeyFile, KeySource},
+    revocations::{Revocation, revocations_run},
+};
 use crate::{clock, journal::Journal, random};
 
 /// How often the key file is looked at, and so how long a removed key goes on working.
@@ -35,22 +38,23 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub async fn open(journal: Arc<Journal>, source: KeySource) -> anyhow::Result<Arc<Self>> {
-        let gate = Arc::new(Self {
+    pub(crate) async fn open(journal: Arc<Journal>, source: KeySource) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
             fingerprint: Mutex::new(source.fingerprint()),
             keyrings: RwLock::new(source.load()?),
             revocations: Revocations::load(&journal).await?,
             withdrawals: watch::Sender::new(()),
             journal,
             source,
-        });
-        let weak = Arc::downgrade(&gate);
-        tokio::spawn(async move {
-            while weak.upgrade().map(|gate| gate.refresh_keys()).is_some() {
-                tokio::time::sleep(KEY_FILE_PERIOD).await;
-            }
-        });
-        Ok(gate)
+        }))
+    }
+
+    /// Runs until it is dropped.
+    pub(crate) async fn watch_keys(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(KEY_FILE_PERIOD).await;
+            self.refresh_keys();
+        }
     }
 
     pub fn verify(&self, capability: &str) -> Result<Grant> {
@@ -70,8 +74,8 @@ impl Gate {
 
     /// Checks that a grant still holds.
     pub fn check(&self, grant: &Grant) -> Result<()> {
-        let stands = |claims: &Claims| self.keyrings.read().key_of(claims).is_some() && !self.revocations.cover(claims);
-        let holds = clock::now_ms() < grant.expires_at_ms() && grant.presented().all(stands);
+        let is_revoked = || grant.presented().any(|claims| self.revocations.cover(claims));
+        let holds = clock::now_ms() < grant.expires_at_ms() && self.keyrings.read().still_hold(grant) && !is_revoked();
         if holds { Ok(()) } else { Err(Error::unauthorized()) }
     }
 

@@ -3,12 +3,12 @@
 use foldhash::{HashMap, HashSet};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
-use wakeline_protocol::{Cursor, Result, RunId, WorkspaceId, capability::Claims};
+use wakeline_protocol::{Result, RunId, Seq, WorkspaceId, capability::Claims};
 
 use crate::{
     decode,
-    journal::{Entries, Journal},
-    store::{Amount, RunKey, Window},
+    journal::{Entries, Journal, Tx},
+    store::{Amount, Chunk, RunKey, Span},
 };
 
 const RUN: &str = "wakeline/revocations";
@@ -18,30 +18,45 @@ const PAGE: Amount = Amount { entries: 8192, bytes: 4 << 20 };
 #[derive(Default)]
 pub struct Revocations(RwLock<HashMap<WorkspaceId, HashSet<String>>>);
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Revocation {
+pub struct Revocation {
     workspace: String,
     capability_id: String,
 }
 
-impl Revocations {
-    pub async fn load(journal: &Journal) -> Result<Self> {
+/// The run that holds them.
+pub fn revocations_run() -> RunKey {
+    RunKey { workspace: WorkspaceId::system(), run_id: RunId::new(RUN).expect("the id is legal") }
+}
+
+impl Revocation {
+    pub fn all_in(chunk: &Chunk) -> impl Iterator<Item = Result<Self>> {
         #[derive(Deserialize)]
         struct Stored {
             payload: Revocation,
         }
+        let read = |line| {
+            serde_json::from_slice(line).map(|Stored { payload }| payload).map_err(|error| decode::explain(&error))
+        };
+        chunk.body.lines().map(read)
+    }
 
-        let (revocations, mut cursor) = (Self::default(), Cursor::start(RunId::new(RUN)?));
+    pub fn entry(&self) -> Result<Entries> {
+        Entries::own(EVENT_TYPE, self)
+    }
+}
+
+impl Revocations {
+    pub async fn load(journal: &Journal) -> Result<Self> {
+        let (revocations, mut after) = (Self::default(), Seq::START);
         loop {
-            let chunks = |window: Option<&Window>| window.map(|window| window.chunks.clone()).unwrap_or_default();
-            let chunks = journal.read(&WorkspaceId::system(), &cursor, PAGE, chunks).await?;
-            let Some(last) = chunks.back().map(|chunk| chunk.last) else { return Ok(revocations) };
-            for line in chunks.iter().flat_map(|chunk| chunk.body.lines()) {
-                let Stored { payload } = serde_json::from_slice(line).map_err(|error| decode::explain(&error))?;
-                revocations.insert(WorkspaceId::new(&payload.workspace)?, payload.capability_id);
+            let chunks = journal.store.window(revocations_run(), Span::After(after), PAGE).await?.chunks;
+            let Some(last) = chunks.back() else { return Ok(revocations) };
+            for revocation in chunks.iter().flat_map(Revocation::all_in) {
+                revocations.insert(revocation?)?;
             }
-            cursor.after_seq = last;
+            after = last.last;
         }
     }
 
@@ -56,13 +71,13 @@ impl Revocations {
             return Ok(());
         }
         let revocation = Revocation { workspace: workspace.as_str().into(), capability_id };
-        let key = RunKey { workspace: WorkspaceId::system(), run_id: RunId::new(RUN)? };
-        journal.append_own(key, Entries::own(EVENT_TYPE, &revocation)?).await?;
-        self.insert(workspace, revocation.capability_id);
-        Ok(())
+        let entry = revocation.entry()?;
+        journal.change(revocations_run(), 0, async move |tx: &mut Tx, slot| Ok(tx.append(slot, &entry))).await?;
+        self.insert(revocation)
     }
 
-    fn insert(&self, workspace: WorkspaceId, capability_id: String) {
-        self.0.write().entry(workspace).or_default().insert(capability_id);
+    fn insert(&self, Revocation { workspace, capability_id }: Revocation) -> Result<()> {
+        self.0.write().entry(WorkspaceId::new(&workspace)?).or_default().insert(capability_id);
+        Ok(())
     }
 }

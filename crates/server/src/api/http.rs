@@ -4,15 +4,20 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use constant_time_eq::constant_time_eq;
 use http_body_util::{BodyExt, Either, Full};
 use hyper::{
     HeaderMap, Method, StatusCode,
     body::{Body as _, Incoming},
-    header::{self, AsHeaderName, HeaderValue},
+    header::{self, AsHeaderName, HeaderName, HeaderValue},
     http::request::Parts,
 };
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
-use wakeline_protocol::{Code, Error, Grant, Result, json, requests::BRANCH_CAPABILITY_HEADER};
+use wakeline_protocol::{
+    Code, Error, Grant, Result, json,
+    requests::{BRANCH_CAPABILITY_HEADER, Bulk, Route},
+};
 
 use super::{
     Server, assets, events, millis, origin,
@@ -24,23 +29,45 @@ use super::{
 /// sender would see that and not the refusal.
 const LINGER: Duration = Duration::from_secs(2);
 
+const BRANCH_CAPABILITY: HeaderName = HeaderName::from_static(BRANCH_CAPABILITY_HEADER);
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+
 pub type Request = hyper::Request<Incoming>;
 pub type Response = hyper::Response<Either<Full<Bytes>, events::Body>>;
 
-pub async fn answer(server: Arc<Server>, request: Request) -> Result<Response, Infallible> {
+/// The capability that a connection last presented. Most present one for their whole life, and it is verified once.
+#[derive(Default)]
+pub struct Caller(Mutex<Option<(String, Grant)>>);
+
+impl Caller {
+    /// The grant of a request's headers.
+    pub fn authorize(&self, server: &Server, headers: &HeaderMap) -> Result<Grant> {
+        let (capability, mut last) = (bearer(headers)?, self.0.lock());
+        let grant = match &*last {
+            // Behind a proxy, the last may have been someone else's.
+            Some((text, grant)) if constant_time_eq(text.as_bytes(), capability.as_bytes()) => {
+                server.gate.check(grant).map(|()| grant)?
+            }
+            _ => &last.insert((capability.into(), server.gate.verify(capability)?)).1,
+        };
+        server.gate.with_branch(grant, headers.get(BRANCH_CAPABILITY).map(|value| value.to_str().unwrap_or("")))
+    }
+}
+
+pub async fn answer(server: &Arc<Server>, caller: &Caller, request: Request) -> Result<Response, Infallible> {
     let (mut head, mut body) = request.into_parts();
-    let mut response = route(&server, &mut head, &mut body).await.unwrap_or_else(|error| {
+    let mut response = route(server, caller, &mut head, &mut body).await.unwrap_or_else(|error| {
         tracing::debug!(method = %head.method, path = head.uri.path(), code = ?error.code, "refused");
         refusal(&error)
     });
     if !body.is_end_stream() && response.status() != StatusCode::OK {
         tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
     }
-    origin::allow(&server, &head.headers, response.headers_mut());
+    origin::allow(server, &head.headers, response.headers_mut());
     Ok(response)
 }
 
-async fn route(server: &Arc<Server>, head: &mut Parts, body: &mut Incoming) -> Result<Response> {
+async fn route(server: &Arc<Server>, caller: &Caller, head: &mut Parts, body: &mut Incoming) -> Result<Response> {
     let not_found = || Error::new(Code::NotFound, "there is no such route");
     let Ok(found) = server.router.at(head.uri.path()) else { return assets::answer(head).ok_or_else(not_found) };
     if head.method == Method::OPTIONS {
@@ -49,8 +76,10 @@ async fn route(server: &Arc<Server>, head: &mut Parts, body: &mut Incoming) -> R
     let (_, destination) = found.value.iter().find(|(method, _)| head.method == *method).ok_or_else(not_found)?;
     let query = query(&found.params, head.uri.query());
     match *destination {
-        Destination::Call(endpoint) => call(server, endpoint, &head.headers, query, body).await,
-        Destination::Events => events::open(server, &head.headers, &query),
+        Destination::Call(endpoint) => {
+            call(server, caller.authorize(server, &head.headers)?, endpoint, &head.headers, query, body).await
+        }
+        Destination::Events => Box::pin(events::open(server, caller, &head.headers, &query)).await,
         Destination::Socket => socket::upgrade(server, head, &query),
         Destination::Cookie => origin::set_cookie(server, &head.headers, &query),
     }
@@ -58,13 +87,13 @@ async fn route(server: &Arc<Server>, head: &mut Parts, body: &mut Incoming) -> R
 
 async fn call(
     server: &Server,
+    grant: Grant,
     endpoint: &Endpoint,
     headers: &HeaderMap,
     mut query: String,
     body: &mut Incoming,
 ) -> Result<Response> {
-    let grant = authorize(server, headers)?;
-    if let Some(key) = headers.get("idempotency-key").filter(|_| endpoint.is_append()) {
+    if let Some(key) = headers.get(IDEMPOTENCY_KEY).filter(|_| endpoint.route.bulk == Bulk::Append) {
         if form_urlencoded::parse(query.as_bytes()).any(|(name, _)| name == "sourceId" || name == "sourceSeq") {
             return Err(Error::invalid("send Idempotency-Key, or sourceId and sourceSeq, but not both").at("sourceId"));
         }
@@ -73,17 +102,10 @@ async fn call(
     }
     let media_type = text(headers, header::CONTENT_TYPE).and_then(|value| value.split(';').next()).unwrap_or("");
     let is_lines = media_type.trim().eq_ignore_ascii_case("application/x-ndjson");
-    let body = read_body(server, body, endpoint.most_body_bytes(server)).await?;
+    let body = read_body(server, body, endpoint.route).await?;
     // A body may take long to arrive.
     server.gate.check(&grant)?;
     Ok(json_response((endpoint.handle)(server, &grant, Input { params: Params::Query(query), body, is_lines }).await?))
-}
-
-/// The grant of a request's headers.
-pub fn authorize(server: &Server, headers: &HeaderMap) -> Result<Grant> {
-    let grant = server.gate.verify(bearer(headers)?)?;
-    let branch = headers.get(BRANCH_CAPABILITY_HEADER).map(|value| value.to_str().unwrap_or(""));
-    server.gate.with_branch(&grant, branch)
 }
 
 pub fn bearer(headers: &HeaderMap) -> Result<&str> {
@@ -107,12 +129,10 @@ fn query(params: &matchit::Params, query: Option<&str>) -> String {
     all + query.unwrap_or("")
 }
 
-async fn read_body(server: &Server, body: &mut Incoming, most_bytes: usize) -> Result<Vec<u8>> {
-    let too_large = || Error::too_large(format!("the request is larger than {most_bytes} bytes"));
-    if body.size_hint().lower() > most_bytes as u64 {
-        return Err(too_large());
-    }
+async fn read_body(server: &Server, body: &mut Incoming, route: &Route) -> Result<Vec<u8>> {
     let limits = server.limits();
+    let check = |bytes| route.check_body(bytes, &limits.for_clients());
+    check(body.size_hint().lower().try_into().unwrap_or(usize::MAX))?;
     let (mut bytes, mut reservations, began) = (Vec::new(), Vec::new(), Instant::now());
     while !body.is_end_stream() {
         let earned = Duration::from_secs_f64(bytes.len() as f64 / limits.slowest_bytes_per_second as f64);
@@ -123,9 +143,7 @@ async fn read_body(server: &Server, body: &mut Incoming, most_bytes: usize) -> R
             Ok(Some(Err(_))) => return Err(Error::invalid("the body was cut off")),
             Err(_) => return Err(Error::invalid("the body arrived too slowly")),
         };
-        if bytes.len() + data.len() > most_bytes {
-            return Err(too_large());
-        }
+        check(bytes.len() + data.len())?;
         if !body.is_end_stream() {
             reservations.push(server.journal.reserve(data.len())?);
         }

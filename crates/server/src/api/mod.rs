@@ -5,14 +5,14 @@ mod connection;
 mod events;
 mod http;
 mod origin;
-mod routes;
-mod socket;
+pub mod routes;
+pub mod socket;
 
 use std::{sync::Arc, time::Duration};
 
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{net::TcpListener, sync::Semaphore};
+use tokio::{net::TcpListener, sync::Semaphore, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use wakeline_protocol::{Error, Grant, Limits};
 
@@ -22,6 +22,7 @@ use crate::{
     access::{Gate, KeySource},
     files,
     follow::Reads,
+    history,
     journal::Journal,
 };
 
@@ -38,6 +39,8 @@ pub struct Server {
     router: routes::Router,
     stopping: CancellationToken,
     connections: TaskTracker,
+    /// They end when the server is dropped.
+    _chores: JoinSet<()>,
 }
 
 impl Server {
@@ -48,15 +51,23 @@ impl Server {
         if config.database.is_none() {
             files::create_data_folder(&config.data)?;
         }
-        let journal = Arc::new(Journal::open(&config.database(), config.limits.clone())?);
+        Self::over(Journal::open(&config.database(), config.limits.clone())?, keys, config).await
+    }
+
+    pub(crate) async fn over(journal: Journal, keys: KeySource, config: Config) -> anyhow::Result<Arc<Self>> {
+        let journal = Arc::new(journal);
+        let (gate, mut chores) = (Gate::open(journal.clone(), keys).await?, JoinSet::new());
+        chores.spawn(gate.clone().watch_keys());
+        chores.spawn(history::run_timers(journal.clone(), config.retention_ms.map(u64::from)));
         Ok(Arc::new(Self {
-            gate: Gate::open(journal.clone(), keys).await?,
             reads: Reads::new(journal.clone()),
             journal,
+            gate,
             config,
             router: routes::router(),
             stopping: CancellationToken::new(),
             connections: TaskTracker::new(),
+            _chores: chores,
         }))
     }
 
@@ -95,7 +106,8 @@ impl Server {
     }
 
     async fn converse(self: Arc<Self>, connection: Connection) {
-        let service = service_fn(|request| http::answer(self.clone(), request));
+        let caller = http::Caller::default();
+        let service = service_fn(|request| http::answer(&self, &caller, request));
         let exchange = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(millis(self.limits().request_ms))
@@ -121,6 +133,7 @@ impl Server {
     /// Completes when a read or a stream under `grant` must end, with the reason.
     async fn interruption(&self, grant: &Grant) -> Error {
         tokio::select! {
+            biased;
             error = self.gate.lapse(grant) => error,
             () = self.stopping.cancelled() => stopping(),
         }

@@ -3,13 +3,7 @@
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
-use wakeline_protocol::{
-    Code, Error, Grant, Result, json,
-    requests::{
-        Append, GetInfo, ListRuns, Mint, MintBody, NewEntries, Read, ReadBody, ReadRun, Request, Revoke, Route,
-        WatchRuns,
-    },
-};
+use wakeline_protocol::{Code, Error, Grant, Result, json, requests::*};
 
 use super::Server;
 use crate::decode;
@@ -38,6 +32,19 @@ endpoints! { |server, grant|
     Mint(_, request) => reply::<Mint>(server.gate.mint(grant, &request)?),
     Revoke(request, ()) => reply::<Revoke>(server.gate.revoke(grant, request).await?),
     GetInfo(_, ()) => reply::<GetInfo>(server.gate.info(grant)),
+
+    Close(request, body) => reply::<Close>(server.journal.close_run(grant, request, body).await?),
+    PutLease(request, body) => reply::<PutLease>(server.journal.lease(grant, request, body).await?),
+    ReleaseLease(request, ()) => reply::<ReleaseLease>(server.journal.release_lease(grant, request).await?),
+    PutSnapshot(request, body) => reply::<PutSnapshot>(server.journal.put_snapshot(grant, request, body).await?),
+    GetSnapshot(request, ()) => server.held(grant, server.journal.snapshot(grant, request)).await,
+    DeleteSnapshot(request, ()) => reply::<DeleteSnapshot>(server.journal.delete_snapshot(grant, request).await?),
+    PutCheckpoint(request, body) => reply::<PutCheckpoint>(server.journal.put_checkpoint(grant, request, body).await?),
+    GetCheckpoint(request, ()) => server.held(grant, server.journal.checkpoint(grant, request)).await,
+    DeleteCheckpoint(request, ()) => reply::<DeleteCheckpoint>(server.journal.delete_checkpoint(grant, request).await?),
+    Compact(request, body) => reply::<Compact>(server.journal.compact(grant, request, body).await?),
+    RewindRun(request, body) => reply::<RewindRun>(server.journal.rewind(grant, request, body).await?),
+    DeleteRun(request, ()) => reply::<DeleteRun>(server.journal.delete_run(grant, request).await?),
 }
 
 /// The routes that are not a request with one JSON answer, and so are not calls on the WebSocket.
@@ -100,14 +107,6 @@ impl Endpoint {
         let endpoint = ENDPOINTS.iter().find(|endpoint| endpoint.route.name == name);
         endpoint.ok_or_else(|| Error::new(Code::NotFound, "there is no such call").at("name"))
     }
-
-    pub fn is_append(&self) -> bool {
-        self.route.name == Append::ROUTE.name
-    }
-
-    pub fn most_body_bytes(&self, server: &Server) -> usize {
-        if self.is_append() { server.limits().append_bytes } else { server.limits().request_bytes }
-    }
 }
 
 pub fn router() -> Router {
@@ -146,6 +145,12 @@ trait Body: Sized {
 trait Object: DeserializeOwned {}
 impl Object for ReadBody {}
 impl Object for MintBody {}
+impl Object for CloseBody {}
+impl Object for LeaseBody {}
+impl Object for SnapshotBody {}
+impl Object for CheckpointBody {}
+impl Object for CompactBody {}
+impl Object for RewindBody {}
 
 impl<T: Object> Body for T {
     fn read(bytes: Vec<u8>, _: bool) -> Result<Self> {

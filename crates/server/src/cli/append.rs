@@ -15,7 +15,7 @@ use wakeline_protocol::{
     Error, NewEntry, RunId,
     capability::Access,
     check_event_type,
-    client::{Params, Producer},
+    client::{Params, Producing},
     json,
     requests::GetInfo,
 };
@@ -28,6 +28,7 @@ const TEXT_TYPE: &str = "log";
 #[derive(Args)]
 #[command(after_help = r#"By default each line is a whole entry: {"eventType": "log", "payload": "ok"}"#)]
 pub struct Append {
+    /// The run to append to
     #[arg(value_name = "RUN", value_parser = RunId::new)]
     run_id: RunId,
     /// The file to read [default: standard input]
@@ -52,7 +53,7 @@ impl Append {
             None => Box::new(io::stdin()),
         };
         let mut remote = self.destination.open(Access::Write, Some(&self.run_id))?;
-        let job = remote.client.producer(self.run_id.clone(), Producer::DEFAULT_CAPACITY_BYTES)?;
+        let job = remote.client.producer(self.run_id.clone(), Producing::default())?;
         let limits = remote.call::<GetInfo>(Params::default()).await.context("nothing was appended")?.limits;
 
         let (sender, lines) = mpsc::channel(4096);
@@ -66,7 +67,7 @@ impl Append {
         let mut sending = Sending { remote, job, unconfirmed: VecDeque::new(), appended: 0, through_line: 0 };
         let outcome = sending.run(lines).await;
         let Sending { appended, through_line, unconfirmed, .. } = sending;
-        let entries = format!("{appended} {}", if appended == 1 { "entry" } else { "entries" });
+        let entries = super::counted(appended as u64, "entry", "entries");
         let Err(cause) = outcome else { return Ok(writeln!(io::stdout(), "appended {entries} to {}", self.run_id)?) };
         let done = if appended == 0 {
             "appended nothing".into()
@@ -169,7 +170,10 @@ impl Form {
         let (event_type, payload) = match (&self.event_type, self.is_text) {
             (None, false) => {
                 let hint = |error: Error| Error {
-                    message: format!("{} (for other lines, see --type and --text)", error.message),
+                    message: format!(
+                        "{} (put one entry on each line; for other lines, see --type and --text)",
+                        error.message
+                    ),
                     ..error
                 };
                 return Ok((check_entry(line, self.max_depth).map_err(hint)?.into(), line.trim_ascii().into()));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use wakeline_protocol::{
     Grant, RunId, WorkspaceId,
     capability::Access,
-    requests::{Append, MintBody, NewEntries},
+    requests::{Append, Close, CloseBody, MintBody, NewEntries, Outcome},
 };
 
 use super::{link, serve::Started};
@@ -20,7 +20,7 @@ const RUNS: usize = 200;
 #[derive(Args)]
 pub struct Demo {
     /// The address to listen on; port 0 picks a free one
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:0")]
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:0", value_parser = super::serve::address)]
     listen: SocketAddr,
 }
 
@@ -77,6 +77,8 @@ async fn act(server: Arc<Server>, owner: Grant) -> anyhow::Result<()> {
             let entry = json!({ "eventType": event_type, "payload": payload }).to_string();
             server.journal.append(&owner, Append::to(run_id(number)?), NewEntries::json(entry)).await?;
         }
+        let close = Close { run_id: run_id(number)?, generation: None, fence: None };
+        server.journal.close_run(&owner, close, CloseBody { status: Outcome::Succeeded, if_drained: None }).await?;
         tokio::time::sleep(Duration::from_secs(5)).await;
     }
     Ok(())
@@ -101,6 +103,5 @@ fn script(task: &Task) -> Vec<(u64, &'static str, Value)> {
         steps.extend(task.tests.iter().map(|test| (600, "exec.stdout", json!(format!("round {round}: ok - {test}")))));
     }
     steps.push((2000, "agent.message", json!(task.summary)));
-    steps.push((500, "control.status", json!({ "status": "succeeded" })));
     steps
 }

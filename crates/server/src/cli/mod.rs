@@ -3,6 +3,8 @@
 mod append;
 mod demo;
 mod exec;
+mod history;
+mod keep;
 mod keys;
 mod remote;
 mod runs;
@@ -46,12 +48,18 @@ enum Command {
     Append(append::Append),
     /// Print a run's entries, and follow it
     Tail(tail::Tail),
+    /// Print the entries of a run that contain a text
+    Search(tail::Search),
     /// List runs
     Runs(runs::Runs),
+    #[command(flatten)]
+    History(history::History),
     /// Print a new capability, signed with the server's key
     Mint(keys::Mint),
     /// List, rotate and remove the keys that sign capabilities
     Keys(keys::Keys),
+    #[command(flatten)]
+    Keep(keep::Keep),
     /// Print each route's method, path and name on the WebSocket, as JSON
     #[command(hide = true)]
     Routes,
@@ -87,6 +95,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
+    serve::start_logging(matches!(command, Command::Serve(_) | Command::Demo(_)))?;
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         match command {
@@ -95,6 +104,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Demo(demo) => demo.run().await?,
             Command::Append(append) => append.run().await?,
             Command::Tail(tail) => tail.run().await?,
+            Command::Search(search) => search.run().await?,
+            Command::History(history) => history.run().await?,
+            Command::Keep(keep) => keep.run().await?,
             Command::Runs(runs) => runs.run().await?,
             Command::Mint(mint) => mint.run()?,
             Command::Keys(keys) => keys.run()?,
@@ -109,4 +121,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
 /// A link to the page. The capability is in the fragment, which browsers send to no server.
 fn link(url: &str, run_id: &RunId, capability: &str) -> String {
     format!("{url}/#run={}&capability={capability}", utf8_percent_encode(run_id.as_str(), URL_COMPONENT))
+}
+
+fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
 }

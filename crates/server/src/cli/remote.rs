@@ -15,7 +15,7 @@ use wakeline_protocol::{
     capability::Access,
     client::{self, Call, Client, Fetch, Options, Response, Source, State},
     json,
-    requests::{BRANCH_CAPABILITY_HEADER, MintBody, Request},
+    requests::{BRANCH_CAPABILITY_HEADER, MintBody, Minted, Request},
 };
 
 use super::{Home, serve::ADDRESS_FILE, terminal};
@@ -59,7 +59,7 @@ pub struct Remote {
     has_connected: bool,
     /// Why nothing is getting through, if that is known.
     trouble: Option<String>,
-    pub tells_of_outages: bool,
+    tells_of_outages: bool,
 }
 
 struct LocalKeys {
@@ -98,7 +98,7 @@ impl Destination {
                 (Source::Asked, Some(LocalKeys { source, workspace: self.workspace.clone(), own }))
             }
         };
-        let entropy = [(); 2].map(|()| u64::from_le_bytes(random::bytes()));
+        let entropy = [(); 4].map(|()| u64::from_le_bytes(random::bytes()));
         let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
         if !url.starts_with("https:") {
             // Loading the system's certificates takes time, and fails on a machine that has none.
@@ -126,23 +126,26 @@ impl Remote {
     }
 
     /// Signs a capability here, if this command has the server's keys.
-    pub fn mint_locally(&self, request: &MintBody) -> Option<anyhow::Result<String>> {
+    pub fn mint_locally(&self, request: &MintBody) -> Option<anyhow::Result<Minted>> {
         let LocalKeys { source, workspace, .. } = self.local.as_ref()?;
         let mint = |keyrings| {
             Ok(Grant::owner(workspace.clone()).mint(&keyrings, request, clock::now_ms(), random::bytes())?)
         };
-        Some(source.load().and_then(mint).map(|minted| minted.capability))
+        Some(source.load().and_then(mint))
     }
 
     pub async fn call<R: Request<Reply: DeserializeOwned>>(
         &mut self,
         params: client::Params,
     ) -> anyhow::Result<R::Reply> {
-        self.client.call(Call::new::<R>(params, None), None)?;
+        let answer = self.send(Call::new::<R>(params, None)).await?;
+        serde_json::from_str(answer.get()).context("the server's answer is unreadable")
+    }
+
+    pub async fn send(&mut self, call: Call) -> anyhow::Result<Json> {
+        self.client.call(call, None)?;
         match self.next_in_time().await? {
-            Output::Answered { result, .. } => {
-                serde_json::from_str(result.get()).context("the server's answer is unreadable")
-            }
+            Output::Answered { result, .. } => Ok(result),
             Output::Failed { error, .. } => Err(self.explain(error)),
             _ => bail!("the server did not answer"),
         }
@@ -165,25 +168,36 @@ impl Remote {
     /// The next thing that a job has to say. Dropping this loses nothing.
     pub async fn next(&mut self) -> Output {
         loop {
+            if let Some(output) = self.next_unless_away().await {
+                return output;
+            }
+        }
+    }
+
+    /// The same, or `None` as soon as an attempt to reach the server has failed.
+    pub async fn next_unless_away(&mut self) -> Option<Output> {
+        loop {
             while let Some(output) = self.client.poll_output(self.now_ms()) {
                 match output {
                     Output::Fetch(fetch) => self.start(fetch),
                     Output::AbortFetch { id } => self.aborts.remove(&id).into_iter().for_each(|fetch| fetch.abort()),
                     Output::AskCapability { job } => {
                         let minted = self.local.as_ref().and_then(|local| self.mint_locally(&local.own));
-                        let answer =
-                            minted.unwrap_or(Ok(String::new())).map_err(|cause| Error::invalid(format!("{cause:#}")));
+                        let answer = minted
+                            .map_or(Ok(String::new()), |minted| Ok(minted?.capability))
+                            .map_err(|cause: anyhow::Error| Error::invalid(format!("{cause:#}")));
                         self.client.handle_capability(self.now_ms(), job, answer);
                     }
                     Output::Status(status) => {
                         let is_news = status.state == State::Reconnecting && self.trouble.is_none();
                         self.has_connected |= status.state == State::Online;
                         self.trouble = status.error.map(|error| error.message);
-                        if is_news && self.tells_of_outages {
-                            terminal::note(format_args!("cannot reach {}; still trying", self.url));
+                        if is_news {
+                            self.tell_of_trouble();
+                            return None;
                         }
                     }
-                    output => return output,
+                    output => return Some(output),
                 }
             }
             let wait_ms = self.client.poll_deadline().map_or(LOCAL_TTL_MS, |at_ms| at_ms.saturating_sub(self.now_ms()));
@@ -191,6 +205,18 @@ impl Remote {
                 Some(joined) = self.fetches.join_next() => joined.into_iter().for_each(|(id, response)| self.finish(id, response)),
                 () = tokio::time::sleep(Duration::from_millis(wait_ms)) => {}
             }
+        }
+    }
+
+    /// From now on, says so when the server goes away.
+    pub fn tell_of_outages(&mut self) {
+        self.tells_of_outages = true;
+        self.tell_of_trouble();
+    }
+
+    fn tell_of_trouble(&self) {
+        if self.tells_of_outages && self.trouble.is_some() {
+            terminal::note(format_args!("cannot reach {}; still trying", self.url));
         }
     }
 

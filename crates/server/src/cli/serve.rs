@@ -2,7 +2,7 @@
 
 use std::{
     io::{IsTerminal, Write},
-    net::{Ipv4Addr, SocketAddr},
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::PathBuf,
     sync::Arc,
 };
@@ -10,9 +10,12 @@ use std::{
 use anyhow::Context;
 use clap::Args;
 use tokio::net::{TcpListener, TcpSocket};
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing::level_filters::LevelFilter;
 
-use super::{Home, signals::Signals};
+use super::{
+    Home,
+    signals::{Signal, Signals},
+};
 use crate::{Config, Server, files};
 
 /// In the data folder: where its server last listened, for the client commands beside it.
@@ -23,7 +26,7 @@ const BACKLOG: u32 = 4096;
 #[command(after_help = "WAKELINE_LOG sets what is logged: error, warn, info (the default) or debug.")]
 pub struct Serve {
     /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:7420]
-    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     listen: Option<SocketAddr>,
     /// The SQLite file, or :memory: to keep nothing [default: DIR/wakeline.db]
     #[arg(long, value_name = "PATH")]
@@ -56,14 +59,9 @@ pub struct Started {
 
 impl Started {
     pub async fn new(config: Config) -> anyhow::Result<Self> {
-        let filter: Targets =
-            std::env::var("WAKELINE_LOG").as_deref().unwrap_or("info").parse().context("WAKELINE_LOG")?;
-        let log =
-            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
-        tracing_subscriber::registry().with(log.log_internal_errors(false)).with(filter).init();
         allow_many_files();
 
-        let (wanted, data, signals) = (config.listen, config.data.clone(), Signals::listen()?);
+        let (wanted, data, signals) = (config.listen, config.data.clone(), Signals::listen(&Signal::STOPS)?);
         let server = Server::open(config).await?;
         let listener =
             bind(wanted).with_context(|| format!("cannot listen on {wanted}; --listen takes another address"))?;
@@ -82,6 +80,23 @@ impl Started {
     pub async fn serve(mut self) {
         self.server.serve(self.listener, async { _ = self.signals.next().await }).await;
     }
+}
+
+/// Other commands log only what a database said when it failed them.
+pub fn start_logging(is_server: bool) -> anyhow::Result<()> {
+    let level = match std::env::var("WAKELINE_LOG").ok().filter(|level| !level.is_empty()) {
+        Some(level) => level.parse().ok().context("WAKELINE_LOG: expected off, error, warn, info or debug")?,
+        None if is_server => LevelFilter::INFO,
+        None => LevelFilter::ERROR,
+    };
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+    log.log_internal_errors(false).with_max_level(level).init();
+    Ok(())
+}
+
+/// An address by number or by name.
+pub fn address(text: &str) -> anyhow::Result<SocketAddr> {
+    text.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).context("the name has no address")
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {

@@ -9,7 +9,7 @@ use wakeline_protocol::{
 };
 
 use super::Filter;
-use crate::store::{Chunk, RunKey, Window};
+use crate::store::{Chunk, RunKey, Stamp, Window};
 
 /// The most that an entry gains on the wire, besides its run id and its chunk's shared fields: `seq`, `emittedAtMs`, and
 /// a separator or an event's `id`.
@@ -36,6 +36,14 @@ pub struct Room {
     pub takes_one: bool,
 }
 
+impl Room {
+    /// What is left of a page once it holds this frame.
+    pub fn less(self, frame: &Frame) -> Self {
+        let (entries, bytes) = (self.entries - frame.entries, self.bytes.saturating_sub(frame.text.len()));
+        Self { entries, bytes, takes_one: self.takes_one && frame.entries == 0 }
+    }
+}
+
 pub struct Frame {
     pub cursor: Cursor,
     pub entries: usize,
@@ -52,8 +60,7 @@ struct FrameKey {
     run: RunKey,
     generation: Generation,
     after: Seq,
-    to: Seq,
-    at_ms: u64,
+    end: Stamp,
     skin: Skin,
 }
 
@@ -64,73 +71,85 @@ pub struct Selection<'a> {
     pub filter: Option<&'a Filter>,
 }
 
+/// What has been taken so far.
 #[derive(Default)]
 struct Cut {
-    to: Seq,
-    at_ms: u64,
     entries: usize,
     bytes: usize,
     scanned_bytes: usize,
 }
 
+impl Cut {
+    /// Takes an entry that is kept, or passes one that is not, unless that would be too much.
+    fn take(&mut self, bytes: usize, is_kept: bool, room: Room, scan_bytes: usize) -> bool {
+        let is_too_large = self.bytes + bytes > room.bytes && !(room.takes_one && self.entries == 0);
+        if is_kept && self.entries < room.entries && !is_too_large {
+            (self.entries, self.bytes) = (self.entries + 1, self.bytes + bytes);
+        } else if !is_kept && self.scanned_bytes < scan_bytes {
+            self.scanned_bytes += bytes;
+        } else {
+            return false;
+        }
+        true
+    }
+}
+
 impl Selection<'_> {
     /// As much as fits, having scanned about `scan_bytes` at most. `None` if the next entry does not fit.
     pub fn frame(&self, room: Room, scan_bytes: usize, skin: Skin, shared: &SharedFrames) -> Option<Frame> {
-        let run = &self.window.run;
-        let cut = self.cut(room, scan_bytes);
-        if cut.to == self.after {
-            return None;
+        let (run, mut cut, mut to) = (&self.window.run, Cut::default(), self.after);
+        for chunk in self.window.chunks_after(self.after) {
+            let gain = self.gain(chunk);
+            let whole_bytes = chunk.body.entry_bytes() + chunk.count() * gain;
+            let fits_whole = cut.entries + chunk.count() <= room.entries && cut.bytes + whole_bytes <= room.bytes;
+            if self.filter.is_none() && chunk.first > self.after && fits_whole {
+                (to, cut.entries, cut.bytes) = (chunk.last, cut.entries + chunk.count(), cut.bytes + whole_bytes);
+                continue;
+            }
+            let taken = chunk
+                .entries_after(self.after)
+                .take_while(|(_, line)| cut.take(line.len() + gain, self.keeps(line), room, scan_bytes));
+            to = taken.last().map_or(to, |(seq, _)| seq);
+            if to < chunk.last {
+                break;
+            }
         }
-        let Cut { to, at_ms, entries, scanned_bytes, .. } = cut;
-        let cursor = Cursor {
-            run_id: run.key.run_id.clone(),
-            after_seq: to,
-            generation: Some(run.generation),
-            at_ms: Some(at_ms),
-        };
+        let end = (to > self.after).then(|| self.window.stamp(to))?;
+        let cursor = run.cursor(end);
         let write = || self.write(&cursor, cut.bytes, skin);
         let text = match self.filter {
             Some(_) => write(),
             None => shared.get_or(
-                FrameKey { run: run.key.clone(), generation: run.generation, after: self.after, to, at_ms, skin },
+                FrameKey { run: run.key.clone(), generation: run.generation(), after: self.after, end, skin },
                 write,
             ),
         };
-        Some(Frame { cursor, entries, scanned_bytes, text })
+        Some(Frame { cursor, entries: cut.entries, scanned_bytes: cut.scanned_bytes, text })
     }
 
-    fn cut(&self, room: Room, scan_bytes: usize) -> Cut {
-        // An escape takes two bytes, and ids have no character that takes more.
-        let run_bytes = 2 * self.window.run.key.run_id.as_str().len();
-        let mut cut = Cut { to: self.after, ..Cut::default() };
-        for chunk in self.window.chunks_after(self.after) {
-            let gain = STAMP_BYTES + run_bytes + chunk.body.shared_fields().len();
-            let whole_bytes = chunk.body.entry_bytes() + chunk.count() * gain;
-            let fits_whole = cut.entries + chunk.count() <= room.entries && cut.bytes + whole_bytes <= room.bytes;
-            if self.filter.is_none() && chunk.first > self.after && fits_whole {
-                (cut.to, cut.at_ms) = (chunk.last, chunk.at_ms);
-                cut.entries += chunk.count();
-                cut.bytes += whole_bytes;
-                continue;
-            }
-            for (seq, line) in chunk.entries_after(self.after) {
-                if self.keeps(line) {
-                    let is_too_large =
-                        cut.bytes + line.len() + gain > room.bytes && !(room.takes_one && cut.entries == 0);
-                    if cut.entries == room.entries || is_too_large {
-                        return cut;
-                    }
-                    cut.entries += 1;
-                    cut.bytes += line.len() + gain;
-                } else if cut.scanned_bytes >= scan_bytes {
-                    return cut;
-                } else {
-                    cut.scanned_bytes += line.len();
-                }
-                (cut.to, cut.at_ms) = (seq, chunk.at_ms);
+    /// As much as fits a page, backwards from entry `through`. Also returns the entry just before it.
+    pub fn frame_back(&self, through: Seq, room: Room, scan_bytes: usize) -> (Seq, Frame) {
+        let (mut cut, mut after) = (Cut::default(), through);
+        for chunk in self.window.chunks.iter().rev() {
+            let entries: Vec<_> = chunk.entries_after(self.after).take_while(|(seq, _)| *seq <= through).collect();
+            let taken = entries
+                .iter()
+                .rev()
+                .take_while(|(_, line)| cut.take(line.len() + self.gain(chunk), self.keeps(line), room, scan_bytes));
+            after = after.minus(taken.count());
+            if after >= chunk.first {
+                break;
             }
         }
-        cut
+        let cursor = self.window.run.cursor(self.window.stamp(through));
+        let text = Selection { after, ..*self }.write(&cursor, cut.bytes, Skin::Page);
+        (after, Frame { cursor, entries: cut.entries, scanned_bytes: cut.scanned_bytes, text })
+    }
+
+    /// The most that each of a chunk's entries gains on the wire.
+    fn gain(&self, chunk: &Chunk) -> usize {
+        // An escape takes two bytes, and ids have no character that takes more.
+        STAMP_BYTES + 2 * self.window.run.key.run_id.as_str().len() + chunk.body.shared_fields().len()
     }
 
     fn write(&self, cursor: &Cursor, expected_bytes: usize, skin: Skin) -> Bytes {
@@ -155,7 +174,7 @@ impl Selection<'_> {
                 }
                 if skin == Skin::Events {
                     out.push(b'\n');
-                    EventId { generation: self.window.run.generation, seq, at_ms: chunk.at_ms }.write(&mut out);
+                    EventId { generation: self.window.run.generation(), seq, at_ms: chunk.at_ms }.write(&mut out);
                 }
                 last_written = seq;
             }
@@ -164,7 +183,7 @@ impl Selection<'_> {
             (Skin::Socket(_), _) => out.extend_from_slice(CLOSE_ENTRIES),
             // An `id` alone raises no event, and moves the browser's cursor past what the filter skipped.
             (Skin::Events, Some(at_ms)) if last_written < cursor.after_seq => {
-                EventId { generation: self.window.run.generation, seq: cursor.after_seq, at_ms }.write(&mut out);
+                EventId { generation: self.window.run.generation(), seq: cursor.after_seq, at_ms }.write(&mut out);
             }
             _ => {}
         }
@@ -210,7 +229,8 @@ impl EventId {
         Some(Self { generation: Generation(generation.parse().ok()?), seq, at_ms: at_ms.parse().ok()? })
     }
 
-    fn write(&self, out: &mut Vec<u8>) {
+    /// Ends an event.
+    pub fn write(&self, out: &mut Vec<u8>) {
         let mut number = itoa::Buffer::new();
         for (before, value) in [("id: ", self.generation.0.into()), (".", self.seq.get()), (".", self.at_ms as i64)] {
             out.extend_from_slice(before.as_bytes());

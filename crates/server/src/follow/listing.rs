@@ -23,7 +23,7 @@ impl Reads {
             return Err(wakeline_protocol::Error::invalid("this is not from a listing of the same prefix").at("after"));
         }
         let listing = Listing { coverage, order: request.order.unwrap_or_default(), after, limit: limit + 1 };
-        let runs = self.journal.list(listing).await?;
+        let runs = self.journal.store.list(listing).await?;
         let next = (runs.len() > limit).then(|| runs[limit - 1].key.run_id.to_string());
         Ok(RunList { runs: runs.iter().take(limit).map(Run::info).collect(), next })
     }

@@ -5,8 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use tokio::time::{Instant, timeout_at};
 use wakeline_protocol::{
-    Cursor, Error, Grant, PROTOCOL_VERSION, PageHead, Result, Scope,
-    requests::{ReadBody, ReadRun},
+    Cursor, Error, Grant, PROTOCOL_VERSION, PageHead, Result, RunRefusal, Scope, requests::ReadBody,
 };
 
 use super::{
@@ -21,21 +20,16 @@ const CURSOR_BYTES: usize = 96;
 const STEP_BYTES: usize = 4096;
 
 impl Reads {
-    /// The JSON text of a `Page`.
-    pub async fn read_run(self: &Arc<Self>, grant: &Grant, request: ReadRun) -> Result<Bytes> {
-        let ReadRun { run_id, after_seq, generation, at_ms, limit, wait_ms, types } = request;
-        let cursors =
-            vec![Cursor { run_id: run_id.clone(), after_seq: after_seq.unwrap_or_default(), generation, at_ms }];
-        let target = Target { scope: Scope::RunId(run_id), cursors, types: types.as_ref() };
-        self.page(grant, target, self.room(limit, None)?, wait_ms).await
-    }
-
     /// The JSON text of a `Page`. The request's `branchCapability` is for the caller to verify and add to `grant`.
     pub async fn read(self: &Arc<Self>, grant: &Grant, request: ReadBody) -> Result<Bytes> {
-        let ReadBody { protocol_version, scope, cursors, limit, max_bytes, wait_ms, types, .. } = request;
+        let ReadBody { protocol_version, scope, cursors, limit, max_bytes, wait_ms, types, except, .. } = request;
         check_version(protocol_version)?;
-        let target = Target { scope, cursors: cursors.unwrap_or_default(), types: types.as_ref() };
-        self.page(grant, target, self.room(limit, max_bytes)?, wait_ms).await
+        let target = Target {
+            except: except.unwrap_or_default(),
+            ..Target::new(scope, cursors.unwrap_or_default(), types.as_ref())
+        };
+        let (head, texts) = self.page(grant, target, self.room(limit, max_bytes)?, wait_ms).await?;
+        Ok(write(&head, &texts))
     }
 
     pub(super) fn deadline(&self, wait_ms: Option<u32>) -> Result<Option<Instant>> {
@@ -48,21 +42,23 @@ impl Reads {
         }
     }
 
-    async fn page(
+    pub(super) async fn page(
         self: &Arc<Self>,
         grant: &Grant,
         target: Target<'_>,
         room: Room,
         wait_ms: Option<u32>,
-    ) -> Result<Bytes> {
+    ) -> Result<(PageHead, Vec<Bytes>)> {
         let (bell, deadline) = (Arc::new(Bell::default()), self.deadline(wait_ms)?);
         let mut follow = self.follow(grant, target, Skin::Page, bell.clone())?;
-        let mut page = Gathered { room, scan_bytes: self.journal.limits.scan_bytes, texts: Vec::new() };
+        let mut page =
+            Gathered { room, scan_bytes: self.journal.limits.scan_bytes, texts: Vec::new(), refused: Vec::new() };
         loop {
             page.fill(&mut follow).await?;
-            let is_empty = page.texts.is_empty() && follow.is_at_tail();
+            let is_empty =
+                page.texts.is_empty() && page.refused.is_empty() && follow.is_at_tail() && !follow.is_finished();
             if !is_empty || !wait(&bell, deadline).await {
-                return Ok(page.write(&follow));
+                return Ok((head(&follow, page.refused), page.texts));
             }
         }
     }
@@ -81,11 +77,42 @@ pub(super) async fn wait(bell: &Bell, deadline: Option<Instant>) -> bool {
     timeout_at(deadline, bell.rung()).await.is_ok()
 }
 
+/// Each text is of entries in the page's skin, and none is empty.
+pub(super) fn write(head: &PageHead, texts: &[Bytes]) -> Bytes {
+    let mut out = Vec::with_capacity(texts.iter().map(Bytes::len).sum::<usize>() + 256);
+    open_entries(head, &mut out);
+    for (index, text) in texts.iter().enumerate() {
+        // The first entry needs no comma.
+        out.extend_from_slice(&text[usize::from(index == 0)..]);
+    }
+    out.extend_from_slice(CLOSE_ENTRIES);
+    out.into()
+}
+
+fn head(follow: &Follow, refused: Vec<RunRefusal>) -> PageHead {
+    // A run whose turn has not come, and that the reader knew nothing of, has no generation to report yet.
+    let cursors = follow
+        .places
+        .values()
+        .map(|place| Cursor { generation: place.cursor.claimed_generation(), ..place.cursor.clone() });
+    let mut cursors: Vec<Cursor> = cursors.filter(|cursor| cursor.generation.is_some()).collect();
+    cursors.sort_unstable_by(|a, b| a.run_id.cmp(&b.run_id));
+    PageHead {
+        cursors,
+        done: follow.is_at_tail() && !follow.has_withheld,
+        exists: matches!(follow.scope(), Scope::RunId(_)).then(|| follow.places.values().any(|place| place.exists)),
+        closed: follow.is_finished().then_some(true),
+        refused: Some(refused).filter(|refused| !refused.is_empty()),
+        ..PageHead::default()
+    }
+}
+
 struct Gathered {
     /// What is left of the page.
     room: Room,
     scan_bytes: usize,
     texts: Vec<Bytes>,
+    refused: Vec<RunRefusal>,
 }
 
 impl Gathered {
@@ -102,19 +129,17 @@ impl Gathered {
             for _ in 0..runs {
                 let left_bytes = self.room.bytes.saturating_sub(cursor_bytes);
                 let bytes = if share == 1 { left_bytes } else { share_bytes.min(left_bytes) };
-                let frame =
-                    match follow.step(Room { entries: share.min(self.room.entries), bytes, ..self.room }).await? {
-                        Step::Frame(frame) => frame,
-                        Step::NoRoom | Step::AtTail => return Ok(()),
-                    };
-                if frame.entries == 0 {
-                    self.scan_bytes = self.scan_bytes.saturating_sub(frame.scanned_bytes.max(STEP_BYTES));
-                } else {
-                    self.scan_bytes = self.scan_bytes.saturating_sub(frame.scanned_bytes);
-                    let (entries, bytes) =
-                        (self.room.entries - frame.entries, self.room.bytes.saturating_sub(frame.text.len()));
-                    self.room = Room { entries, bytes, takes_one: false };
-                    self.texts.push(frame.text);
+                match follow.step(Room { entries: share.min(self.room.entries), bytes, ..self.room }).await? {
+                    Step::Frame(frame) => {
+                        let least_bytes = if frame.entries == 0 { STEP_BYTES } else { 0 };
+                        self.scan_bytes = self.scan_bytes.saturating_sub(frame.scanned_bytes.max(least_bytes));
+                        self.room = self.room.less(&frame);
+                        self.texts.extend((frame.entries > 0).then_some(frame.text));
+                    }
+                    Step::Refused(refusal) => {
+                        self.refused.push(refusal);
+                    }
+                    Step::NoRoom | Step::AtTail => return Ok(()),
                 }
                 if self.room.entries == 0 || self.scan_bytes == 0 {
                     return Ok(());
@@ -122,24 +147,5 @@ impl Gathered {
             }
         }
         Ok(())
-    }
-
-    fn write(&self, follow: &Follow) -> Bytes {
-        let with_generation = |cursor: &Cursor| Cursor { generation: cursor.claimed_generation(), ..cursor.clone() };
-        // A run whose turn has not come, and that the reader knew nothing of, has no generation to report yet.
-        let cursors = follow.places.values().map(|place| with_generation(&place.cursor));
-        let mut cursors: Vec<Cursor> = cursors.filter(|cursor| cursor.generation.is_some()).collect();
-        cursors.sort_unstable_by(|a, b| a.run_id.cmp(&b.run_id));
-        let exists =
-            matches!(follow.scope(), Scope::RunId(_)).then(|| follow.places.values().any(|place| place.exists));
-
-        let mut out = Vec::with_capacity(self.texts.iter().map(Bytes::len).sum::<usize>() + 256);
-        open_entries(&PageHead { cursors, done: follow.is_at_tail(), exists }, &mut out);
-        for (index, text) in self.texts.iter().enumerate() {
-            // The first entry needs no comma.
-            out.extend_from_slice(&text[usize::from(index == 0)..]);
-        }
-        out.extend_from_slice(CLOSE_ENTRIES);
-        out.into()
     }
 }

@@ -32,7 +32,13 @@ impl Changes {
     pub fn record<'a>(&mut self, runs: impl Iterator<Item = &'a Run>) {
         let stamp = self.stamp();
         for run in runs {
-            self.runs.insert(run.key.clone(), (stamp, run.clone()));
+            match self.runs.to_back(&run.key) {
+                Some((known_stamp, known)) => {
+                    *known_stamp = stamp;
+                    known.update(run);
+                }
+                None => _ = self.runs.insert(run.key.clone(), (stamp, run.clone())),
+            }
         }
         while self.runs.len() > MOST_RUNS
             && let Some((_, (stamp, _))) = self.runs.pop_front()
@@ -46,11 +52,12 @@ impl Changes {
         let after = after
             .and_then(|after| after.strip_prefix(&epoch)?.parse().ok())
             .filter(|&after| after >= self.forgotten_through);
-        let runs = after.map(|after: u64| {
+        let runs = after.and_then(|after: u64| {
             let changed = self.runs.values().rev().take_while(|(stamp, _)| *stamp > after).map(|(_, run)| run);
             let covered =
                 changed.filter(|run| run.key.workspace == coverage.workspace && coverage.contains(&run.key.run_id));
-            covered.take(limit + 1).map(Run::info).collect::<Vec<_>>()
+            // A deletion lets another run into a listing that has a limit, so the list is read again.
+            covered.take(limit + 1).map(|run| run.state.exists.then(|| run.info())).collect::<Option<Vec<_>>>()
         });
         let runs = runs.filter(|runs| runs.len() <= limit);
         RunChanges { relist: runs.is_none(), runs: runs.unwrap_or_default(), next: format!("{epoch}{}", self.stamp()) }

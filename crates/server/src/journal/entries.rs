@@ -1,6 +1,6 @@
 //! An append's entries, checked and laid out as chunks before they reach the writer. From here on they are only copied.
 
-use std::{borrow::Cow, sync::Arc};
+use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 use wakeline_protocol::{
@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
 
 use crate::{
     decode,
-    store::{ChunkBody, ChunkBuilder, Summary},
+    store::{ChunkBody, ChunkBuilder, State},
 };
 
 /// A listing shows this much of a status or health.
@@ -23,9 +23,37 @@ const SUMMARY_CHARS: usize = 256;
 pub struct Entries {
     pub bodies: Vec<(ChunkBody, usize)>,
     pub count: usize,
-    pub summary: Summary,
+    pub bytes: usize,
+    /// Each entry that sets a field of the run's listing: its index, the field and the value.
+    pub summary: Vec<(usize, Field, String)>,
     /// Of the content, whatever its whitespace and order of keys. It means something only for entries that have a source.
     pub digest: u64,
+}
+
+/// What a listing shows of a run's entries.
+#[derive(Clone, Copy)]
+pub enum Field {
+    Status,
+    Health,
+}
+
+impl Field {
+    pub const ALL: [Self; 2] = [Self::Status, Self::Health];
+
+    /// Its name in a payload, and the key of its records.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Status => "status",
+            Self::Health => "health",
+        }
+    }
+
+    pub fn of(self, state: &mut State) -> &mut Option<String> {
+        match self {
+            Self::Status => &mut state.status,
+            Self::Health => &mut state.health,
+        }
+    }
 }
 
 /// A producer's identity for one append.
@@ -68,8 +96,17 @@ impl Entries {
         layout.finish()
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bodies.iter().map(|(body, _)| body.as_stored().len()).sum()
+    /// Entries that an export holds. They were accepted once, perhaps under other limits.
+    pub fn exported(texts: &[&RawValue], source: Option<Source>) -> Result<Self> {
+        let limits = Limits {
+            entry_bytes: usize::MAX,
+            append_entries: usize::MAX,
+            payload_depth: usize::MAX,
+            ..Limits::default()
+        };
+        let mut layout = Layout::new(source, texts.iter().map(|text| text.get().len()).sum(), &limits, check_id);
+        texts.iter().try_for_each(|text| layout.push_only(text.get()))?;
+        layout.finish()
     }
 }
 
@@ -132,12 +169,14 @@ impl<'a> Layout<'a> {
             .get_or_insert_with(|| ChunkBuilder::new(self.shared_fields.as_bytes(), expected_bytes()))
             .push(|line| sent.write(line));
         if ["control.", "wakeline.run."].iter().any(|prefix| sent.event_type.starts_with(prefix)) {
-            self.entries.summary.update(sent.payload.and_then(|payload| summary_of(payload.text)).unwrap_or_default());
+            let fields = sent.payload.and_then(|payload| summary_of(payload.text)).into_iter().flatten();
+            self.entries.summary.extend(fields.map(|(field, value)| (self.entries.count, field, value)));
         }
         if !self.shared_fields.is_empty() {
             self.entries.digest = sent.digest(self.entries.digest);
         }
         self.left_bytes = self.left_bytes.saturating_sub(bytes);
+        self.entries.bytes += bytes;
         self.entries.count += 1;
         Ok(())
     }
@@ -227,9 +266,10 @@ fn unquoted(value: &str) -> Option<Cow<'_, str>> {
     }
 }
 
-fn summary_of(payload: &str) -> Option<Summary> {
-    let fields: foldhash::HashMap<Cow<str>, &RawValue> = serde_json::from_str(payload).ok()?;
-    let text =
-        |name| Some(Arc::from(unquoted(fields.get(name)?.get())?.chars().take(SUMMARY_CHARS).collect::<String>()));
-    Some(Summary { status: text("status"), health: text("health") })
+fn summary_of(payload: &str) -> Option<impl Iterator<Item = (Field, String)>> {
+    let members: foldhash::HashMap<Cow<str>, &RawValue> = serde_json::from_str(payload).ok()?;
+    let text = move |field: Field| {
+        Some((field, unquoted(members.get(field.name())?.get())?.chars().take(SUMMARY_CHARS).collect()))
+    };
+    Some(Field::ALL.into_iter().filter_map(text))
 }

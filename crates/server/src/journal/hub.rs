@@ -2,35 +2,43 @@
 //! nobody owns a queue and a stalled follower holds nothing here.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     task::{Context, Poll, Waker},
 };
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
 use wakeline_protocol::{Coverage, RunId, Scope, WorkspaceId, requests::RunChanges};
 
 use super::{changes::Changes, tails::Tails};
-use crate::store::{RunKey, RunWrite, Window};
+use crate::store::{RunKey, RunWrite, Timer, Window};
 
 pub struct Hub {
     watchers: Mutex<Watchers>,
     tails: Mutex<Tails>,
     changes: Mutex<Changes>,
+    timers: watch::Sender<Earliest>,
 }
+
+/// For each of [`Timer::ALL`], the earliest time that a commit has set.
+type Earliest = [u64; Timer::ALL.len()];
+const NO_TIMERS: Earliest = [u64::MAX; Timer::ALL.len()];
 
 #[derive(Default)]
 struct Watchers {
+    last_number: u64,
     by_run: HashMap<RunKey, Group>,
     /// By the prefix's length, so that finding a run's watchers takes one look-up for each length in use.
     by_prefix: HashMap<WorkspaceId, BTreeMap<usize, HashMap<String, Group>>>,
 }
 
-/// Watchers by their address.
-type Group = HashMap<usize, Arc<Watcher>>;
+/// Watchers by their number, and so in the order that they came.
+type Group = BTreeMap<u64, Arc<Watcher>>;
 
 struct Watcher {
+    number: u64,
     coverage: Coverage,
     bell: Arc<Bell>,
     id: u32,
@@ -42,7 +50,7 @@ struct Watcher {
 struct News {
     has_any: bool,
     /// Under a prefix, which runs. It stops growing one past `most_runs`.
-    runs: HashSet<RunId>,
+    runs: BTreeSet<RunId>,
 }
 
 /// Hears of every commit to the covered runs, until it is dropped.
@@ -53,14 +61,21 @@ pub struct Watch {
 
 impl Hub {
     pub fn new(cache_bytes: usize) -> Self {
-        Self { watchers: Mutex::default(), tails: Mutex::new(Tails::new(cache_bytes)), changes: Mutex::default() }
+        Self {
+            watchers: Mutex::default(),
+            tails: Mutex::new(Tails::new(cache_bytes)),
+            changes: Mutex::default(),
+            timers: watch::Sender::new(NO_TIMERS),
+        }
     }
 
     /// Rings `bell` with `id` whenever there is news. Register before reading, or an entry committed in between is missed.
     pub fn watch(self: &Arc<Self>, coverage: Coverage, bell: Arc<Bell>, id: u32, most_runs: usize) -> Watch {
-        let watcher = Arc::new(Watcher { coverage, bell, id, most_runs, news: Mutex::default() });
-        let Coverage { workspace, scope, .. } = &watcher.coverage;
         let mut watchers = self.watchers.lock();
+        watchers.last_number += 1;
+        let watcher =
+            Arc::new(Watcher { number: watchers.last_number, coverage, bell, id, most_runs, news: Mutex::default() });
+        let Coverage { workspace, scope, .. } = &watcher.coverage;
         let group = match scope {
             Scope::RunId(run_id) => {
                 watchers.by_run.entry(RunKey { workspace: workspace.clone(), run_id: run_id.clone() }).or_default()
@@ -70,7 +85,7 @@ impl Hub {
                 lengths.entry(prefix.len()).or_default().entry(prefix.clone()).or_default()
             }
         };
-        group.insert(Arc::as_ptr(&watcher).addr(), watcher.clone());
+        group.insert(watcher.number, watcher.clone());
         Watch { hub: self.clone(), watcher }
     }
 
@@ -84,21 +99,34 @@ impl Hub {
         self.changes.lock().since(coverage, after, limit)
     }
 
+    /// Starts afresh the record of the earliest timers that commits have set.
+    pub fn forget_timers(&self) -> watch::Receiver<Earliest> {
+        self.timers.send_replace(NO_TIMERS);
+        self.timers.subscribe()
+    }
+
     /// Announces a commit. Commits must come in order.
     pub(super) fn publish(&self, writes: Vec<RunWrite>) {
-        self.changes.lock().record(writes.iter().map(|write| &write.after));
-        let watchers = self.watchers.lock();
+        self.changes.lock().record(writes.iter().filter(|write| write.is_news()).map(|write| &write.after));
+        let (watchers, mut watching) = (self.watchers.lock(), Vec::new());
         for write in writes {
-            let key = write.after.key.clone();
-            let mut watching = watchers.of(&key).peekable();
-            self.tails.lock().publish(write, watching.peek().is_some());
-            watching.for_each(|watcher| watcher.tell(&key.run_id));
+            for (kind, at_ms) in write.timers.iter().filter_map(|&(kind, at_ms)| Some((kind as usize - 1, at_ms?))) {
+                self.timers.send_if_modified(|earliest| {
+                    let is_earlier = at_ms < earliest[kind];
+                    earliest[kind] = earliest[kind].min(at_ms);
+                    is_earlier
+                });
+            }
+            watching.extend(watchers.of(&write.after.key));
+            let run_id = (write.is_news() && !watching.is_empty()).then(|| write.after.key.run_id.clone());
+            self.tails.lock().publish(write, !watching.is_empty());
+            watching.drain(..).for_each(|watcher| run_id.iter().for_each(|run_id| watcher.tell(run_id)));
         }
     }
 }
 
 impl Watchers {
-    fn of<'a>(&'a self, key: &'a RunKey) -> impl Iterator<Item = &'a Watcher> {
+    fn of<'a>(&'a self, key: &RunKey) -> impl Iterator<Item = &'a Watcher> {
         let lengths = self.by_prefix.get(&key.workspace).into_iter().flatten();
         let by_prefix = lengths.filter_map(|(&length, groups)| groups.get(key.run_id.as_str().get(..length)?));
         let by_prefix = by_prefix.flat_map(Group::values).filter(|watcher| watcher.coverage.contains(&key.run_id));
@@ -106,9 +134,9 @@ impl Watchers {
     }
 
     /// Removes a watcher, and every level of the maps that it leaves empty.
-    fn remove(&mut self, watcher: &Arc<Watcher>) -> Option<()> {
+    fn remove(&mut self, watcher: &Watcher) -> Option<()> {
         let Coverage { workspace, scope, .. } = &watcher.coverage;
-        let leaves_empty = |group: &mut Group| group.remove(&Arc::as_ptr(watcher).addr()).filter(|_| group.is_empty());
+        let leaves_empty = |group: &mut Group| group.remove(&watcher.number).filter(|_| group.is_empty());
         match scope {
             Scope::RunId(run_id) => {
                 let key = RunKey { workspace: workspace.clone(), run_id: run_id.clone() };

@@ -5,28 +5,36 @@
 mod append;
 mod changes;
 mod entries;
+pub mod guards;
 mod hub;
 mod tails;
 mod tx;
 mod writer;
 
-use std::sync::Arc;
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use wakeline_protocol::{Cursor, Error, Limits, Result, Rewind, Seq, WorkspaceId};
+use wakeline_protocol::{Cursor, Error, Grant, Limits, Result, RunId, WorkspaceId};
 
 use self::writer::Writer;
 pub use self::{
-    entries::{Entries, check_entry},
+    entries::{Entries, Source, check_entry},
     hub::{Bell, Hub, Watch},
-    tx::{Needs, Op, Tx},
+    tx::{Needs, Op, Slot, Tx},
+    writer::Work,
 };
-use crate::store::{self, Amount, Database, Listing, Run, RunKey, Window};
+use crate::store::{self, Amount, Database, RunKey, Span, Window};
+
+/// A larger body is read off the threads that serve everyone else.
+const INLINE_BYTES: usize = 256 << 10;
 
 pub struct Journal {
-    pub limits: Arc<Limits>,
-    pub hub: Arc<Hub>,
-    reader: store::Reader,
+    pub(crate) limits: Arc<Limits>,
+    pub(crate) hub: Arc<Hub>,
+    pub(crate) store: store::Reader,
     writer: Writer,
     pending_bytes: Arc<Semaphore>,
 }
@@ -36,68 +44,127 @@ pub type Reservation = OwnedSemaphorePermit;
 
 impl Journal {
     /// Call it within a tokio runtime.
-    pub fn open(database: &Database, limits: Limits) -> anyhow::Result<Self> {
-        let (writer, reader) = store::open(database)?;
+    pub(crate) fn open(database: &Database, limits: Limits) -> anyhow::Result<Self> {
+        let ((journal, work), runtime) =
+            (Self::over(store::open(database)?, limits), tokio::runtime::Handle::current());
+        let write = AssertUnwindSafe(move || runtime.block_on(work.run()));
+        // Without its writer a server would refuse every write for ever. A restart mends that, and loses nothing.
+        std::thread::Builder::new()
+            .name("writer".into())
+            .spawn(|| catch_unwind(write).unwrap_or_else(|_| std::process::abort()))?;
+        Ok(journal)
+    }
+
+    /// A journal whose writer's work is for the caller to run.
+    pub(crate) fn over((writer, store): (store::Writer, store::Reader), limits: Limits) -> (Self, Work) {
         let hub = Arc::new(Hub::new(limits.cache_bytes));
-        let pending_bytes = Arc::new(Semaphore::new(limits.pending_bytes));
-        Ok(Self { writer: Writer::start(writer, hub.clone())?, limits: Arc::new(limits), hub, reader, pending_bytes })
+        let ((writer, work), pending_bytes) =
+            (Writer::new(writer, hub.clone()), Arc::new(Semaphore::new(limits.pending_bytes)));
+        (Self { limits: Arc::new(limits), hub, store, writer, pending_bytes }, work)
     }
 
     /// Applies `op` in the next commit, and answers once that is on disk.
-    pub async fn write<O: Op>(&self, op: O) -> Result<O::Reply> {
+    pub(crate) async fn write<O: Op>(&self, op: O) -> Result<O::Reply> {
         let reservation = self.reserve(op.bytes())?;
         self.writer.submit(op, reservation).await
     }
 
-    pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
+    /// The same, for a change to one run that holds `bytes` of memory.
+    pub(crate) async fn change<T: Send, F>(&self, key: RunKey, bytes: usize, change: F) -> Result<T>
+    where
+        F: AsyncFn(&mut Tx, Slot) -> Result<T> + Send + 'static,
+    {
+        self.write(Change { key, bytes, change }).await
+    }
+
+    pub(crate) fn reserve(&self, bytes: usize) -> Result<Reservation> {
         let permit =
             u32::try_from(bytes).ok().and_then(|bytes| self.pending_bytes.clone().try_acquire_many_owned(bytes).ok());
         permit.ok_or_else(|| Error::backpressure("the server is holding too many unfinished requests"))
     }
 
+    /// Does work on a body of `bytes` before it goes to the writer.
+    pub(crate) async fn prepare<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: impl FnOnce(&Limits) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if bytes <= INLINE_BYTES {
+            return work(&self.limits);
+        }
+        let (limits, reservation) = (self.limits.clone(), self.reserve(bytes)?);
+        let work = move || (work(&limits), reservation).0;
+        tokio::task::spawn_blocking(work).await.map_err(|_| Error::unavailable("the server is stopping"))?
+    }
+
     /// Shows `view` the run from `cursor` on: from memory if that reaches back to it, else about `amount` from the store.
-    /// A run that does not exist is `None`.
-    pub async fn read<T>(
+    pub(crate) async fn read<T>(
         &self,
         workspace: &WorkspaceId,
         cursor: &Cursor,
         amount: Amount,
-        view: impl FnOnce(Option<&Window>) -> T,
+        view: impl FnOnce(&Window) -> T,
     ) -> Result<T> {
         let key = RunKey { workspace: workspace.clone(), run_id: cursor.run_id.clone() };
         if let Some(tail) = self.hub.tail(&key) {
             let tail = tail.read();
-            let reaches_back =
-                tail.chunks.front().map_or(tail.run.head, |chunk| chunk.first.minus(1)) <= cursor.after_seq;
             // Memory may be a commit behind, so only the store refuses a cursor.
-            if reaches_back && check_cursor(cursor, Some(&tail)).is_ok() {
-                return Ok(view(Some(&tail)));
+            if tail.before.seq <= cursor.after_seq && guards::check_cursor(cursor, &tail).is_ok() {
+                return Ok(view(&tail));
             }
         }
-        let window = self.reader.window(key, cursor.after_seq, amount).await?;
-        check_cursor(cursor, window.as_ref())?;
-        Ok(view(window.as_ref()))
-    }
-
-    pub async fn list(&self, listing: Listing) -> Result<Vec<Run>> {
-        self.reader.list(listing).await
+        // Boxed, or every idle connection would be as large as this step.
+        Ok(view(&Box::pin(self.read_stored(key, cursor, amount)).await?))
     }
 
     /// Commits what is waiting, and refuses all later writes.
     pub async fn close(&self) {
         self.writer.close().await;
     }
+
+    async fn read_stored(&self, key: RunKey, cursor: &Cursor, amount: Amount) -> Result<Window> {
+        let window = self.store.window(key.clone(), Span::After(cursor.after_seq), amount).await?;
+        let Err(refusal) = guards::check_cursor(cursor, &window) else { return Ok(window) };
+        let claimed = cursor.claimed_generation().unwrap_or(window.run.generation());
+        let Some(boundary) = window.run.boundary(claimed).filter(|_| !refusal.is_deletion()) else {
+            return Err(refusal);
+        };
+        // A rewind tells the reader that its history stands up to the boundary. That is true only if the history was this
+        // database's, and not one that a restore has lost.
+        let was_ours = if cursor.after_seq > boundary.seq {
+            let at_ms = self.store.time_set_aside(key, claimed, cursor.after_seq).await?;
+            at_ms.is_some() && cursor.at_ms.is_none_or(|seen| at_ms == Some(seen))
+        } else {
+            cursor.after_seq < window.run.state.floor.seq || guards::holds_entry(cursor, &window)
+        };
+        Err(if was_ours { refusal } else { guards::restored(&window.run) })
+    }
 }
 
-/// Refuses a cursor into a history that this journal does not hold, as after a restore from a backup.
-fn check_cursor(cursor: &Cursor, window: Option<&Window>) -> Result<()> {
-    let (generation, head) = window.map(|window| (window.run.generation, window.run.head)).unwrap_or_default();
-    let is_same_entry = |at_ms| window.and_then(|window| window.time_of(cursor.after_seq)) == Some(at_ms);
-    let stands = cursor.claimed_generation().is_none_or(|claimed| claimed == generation)
-        && (cursor.after_seq == Seq::START || (cursor.after_seq <= head && cursor.at_ms.is_none_or(is_same_entry)));
-    if stands {
-        return Ok(());
+/// The run that a request names, within its grant's workspace.
+pub fn key(grant: &Grant, run_id: RunId) -> RunKey {
+    RunKey { workspace: grant.workspace().clone(), run_id }
+}
+
+struct Change<F> {
+    key: RunKey,
+    bytes: usize,
+    change: F,
+}
+
+impl<T: Send, F: AsyncFn(&mut Tx, Slot) -> Result<T> + Send + 'static> Op for Change<F> {
+    type Reply = T;
+
+    fn bytes(&self) -> usize {
+        self.bytes
     }
-    let rewind = Rewind { run_id: cursor.run_id.clone(), generation, after_seq: Seq::START };
-    Err(Error::lineage_changed("the run no longer has the history that this cursor was read from", rewind))
+
+    fn needs<'a>(&'a self, needs: &mut Needs<'a>) {
+        needs.run(&self.key);
+    }
+
+    async fn apply(&self, tx: &mut Tx<'_>) -> Result<T> {
+        let slot = tx.slot(&self.key);
+        (self.change)(tx, slot).await
+    }
 }

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use hashlink::LinkedHashMap;
 use parking_lot::RwLock;
-use wakeline_protocol::Seq;
 
-use crate::store::{Chunk, RunKey, RunWrite, Window};
+use crate::store::{Chunk, RunKey, RunWrite, Stamp, Window};
 
 /// What a tail or a chunk takes in memory beyond its entries.
 const TAIL_BYTES: usize = 1024;
@@ -39,17 +38,12 @@ impl Tails {
     pub fn publish(&mut self, write: RunWrite, is_followed: bool) {
         let RunWrite { before, after, chunks, .. } = write;
         let old = self.runs.remove(&after.key).inspect(|old| self.bytes -= old.bytes);
-        if !is_followed {
+        if !is_followed || before.generation() != after.generation() {
             return;
         }
         // Another server may have written the run in between.
-        let mut tail = old.filter(|old| old.window.read().run == before).unwrap_or_else(|| {
-            let before_at_ms = (before.head != Seq::START).then_some(before.updated_at_ms);
-            Tail {
-                window: Arc::new(RwLock::new(Window { run: before, before_at_ms, chunks: [].into() })),
-                bytes: TAIL_BYTES,
-            }
-        });
+        let fresh = |run| Tail { window: Arc::new(RwLock::new(Window::empty(run))), bytes: TAIL_BYTES };
+        let mut tail = old.filter(|old| old.window.read().run == before).unwrap_or_else(|| fresh(before));
         let key = after.key.clone();
         let mut window = tail.window.write();
         window.run = after;
@@ -59,7 +53,7 @@ impl Tails {
             && let Some(oldest) = window.chunks.pop_front()
         {
             tail.bytes -= size(&oldest);
-            window.before_at_ms = Some(oldest.at_ms);
+            window.before = Stamp { seq: oldest.last, at_ms: Some(oldest.at_ms) };
         }
         drop(window);
 

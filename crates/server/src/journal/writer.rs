@@ -1,16 +1,10 @@
 //! Group commit. The writer takes all that is waiting, applies each op, commits once, and only then lets anyone know.
 //! It never waits on a timer: a batch is whatever arrived during the last commit.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
-use tokio::{
-    runtime::Handle,
-    sync::{mpsc, oneshot},
-};
+use tokio::sync::{mpsc, oneshot};
 use wakeline_protocol::{Code, Error, Result};
 
 use super::{Hub, Needs, Op, Reservation, Tx};
@@ -29,6 +23,13 @@ const QUEUE_COMMITS: usize = 64;
 
 pub struct Writer(mpsc::Sender<Message>);
 
+/// The writer's own side. It blocks on the database, so it needs a thread to itself.
+pub struct Work {
+    store: store::Writer,
+    messages: mpsc::Receiver<Message>,
+    announcer: mpsc::Sender<Commit>,
+}
+
 enum Message {
     Op(Box<dyn Waiting>),
     /// The sender is dropped when the database is closed.
@@ -41,23 +42,18 @@ struct Commit {
 }
 
 impl Writer {
-    pub fn start(store: store::Writer, hub: Arc<Hub>) -> std::io::Result<Self> {
+    pub fn new(store: store::Writer, hub: Arc<Hub>) -> (Self, Work) {
         let (sender, messages) = mpsc::channel(QUEUE_OPS);
         let (announcer, mut commits) = mpsc::channel::<Commit>(QUEUE_COMMITS);
-        let runtime = Handle::current();
         // One task announces a whole commit: waking each caller from the writer's thread would cost a system call each.
-        runtime.spawn(async move {
+        tokio::spawn(async move {
             while let Some(Commit { ops, outcome }) = commits.recv().await {
                 // Publish first, so that a caller who has its reply can read its own write.
                 let outcome = outcome.map(|writes| hub.publish(writes));
                 ops.into_iter().for_each(|op| op.reply(outcome.as_ref().err()));
             }
         });
-        let write = AssertUnwindSafe(move || runtime.block_on(run(store, messages, announcer)));
-        // Without its writer a server would refuse every write for ever. A restart mends that, and loses nothing.
-        let write_or_abort = || catch_unwind(write).unwrap_or_else(|_| std::process::abort());
-        std::thread::Builder::new().name("writer".into()).spawn(write_or_abort)?;
-        Ok(Self(sender))
+        (Self(sender), Work { store, messages, announcer })
     }
 
     pub async fn submit<O: Op>(&self, op: O, reservation: Reservation) -> Result<O::Reply> {
@@ -79,30 +75,35 @@ impl Writer {
     }
 }
 
-async fn run(mut store: store::Writer, mut messages: mpsc::Receiver<Message>, announcer: mpsc::Sender<Commit>) {
-    let mut closers = Vec::new();
-    while let Some(first) = messages.recv().await {
-        let (mut ops, mut bytes, mut next) = (Vec::new(), 0, Some(first));
-        while let Some(message) = next.take() {
-            match message {
-                Message::Op(op) => {
-                    bytes += op.bytes();
-                    ops.push(op);
+impl Work {
+    /// Runs until the journal is closed or dropped.
+    pub async fn run(self) {
+        let Self { mut store, mut messages, announcer } = self;
+        let mut closers = Vec::new();
+        while let Some(first) = messages.recv().await {
+            let (mut ops, mut bytes, mut next) = (Vec::new(), 0, Some(first));
+            while let Some(message) = next.take() {
+                match message {
+                    Message::Op(op) => {
+                        bytes += op.bytes();
+                        ops.push(op);
+                    }
+                    Message::Close(done) => {
+                        messages.close();
+                        closers.push(done);
+                    }
                 }
-                Message::Close(done) => {
-                    messages.close();
-                    closers.push(done);
+                if ops.len() < BATCH_OPS && bytes < BATCH_BYTES {
+                    next = messages.try_recv().ok();
                 }
             }
-            if ops.len() < BATCH_OPS && bytes < BATCH_BYTES {
-                next = messages.try_recv().ok();
-            }
+            let outcome = commit(&mut store, &mut ops).await;
+            _ = announcer.send(Commit { ops, outcome }).await;
+            store.tidy().await;
         }
-        let outcome = commit(&mut store, &mut ops).await;
-        _ = announcer.send(Commit { ops, outcome }).await;
-        store.tidy().await;
+        // If this fails, the log is left for the next start-up.
+        _ = store.close().await;
     }
-    store.close();
 }
 
 async fn commit(store: &mut store::Writer, ops: &mut [Box<dyn Waiting>]) -> Result<Vec<RunWrite>> {
@@ -118,7 +119,7 @@ async fn commit(store: &mut store::Writer, ops: &mut [Box<dyn Waiting>]) -> Resu
 /// An op of any type, with its caller.
 trait Waiting: Send {
     fn bytes(&self) -> usize;
-    fn needs(&self, needs: &mut Needs);
+    fn needs<'a>(&'a self, needs: &mut Needs<'a>);
     fn apply<'a>(&'a mut self, tx: &'a mut Tx) -> LocalBoxFuture<'a, ()>;
     /// If the commit failed, even a refusal is void: it may rest on an earlier op that was never written.
     fn reply(self: Box<Self>, failure: Option<&Error>);
@@ -136,7 +137,7 @@ impl<O: Op> Waiting for Submitted<O> {
         self.op.bytes()
     }
 
-    fn needs(&self, needs: &mut Needs) {
+    fn needs<'a>(&'a self, needs: &mut Needs<'a>) {
         self.op.needs(needs);
     }
 

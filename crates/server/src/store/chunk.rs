@@ -6,7 +6,7 @@
 //! complete before the writer sees it.
 
 use bytes::Bytes;
-use wakeline_protocol::Seq;
+use wakeline_protocol::{Generation, Seq};
 use xxhash_rust::xxh3::xxh3_64;
 
 const FORMAT: u8 = 1;
@@ -14,7 +14,9 @@ const HEADER_BYTES: usize = 9;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chunk {
+    pub generation: Generation,
     pub first: Seq,
+    /// The body may go on beyond this, with entries that a rewind has set aside.
     pub last: Seq,
     pub at_ms: u64,
     pub body: ChunkBody,
@@ -34,11 +36,19 @@ impl Chunk {
 
     /// Each entry after `after`: its number, and its line without the line feed.
     pub fn entries_after(&self, after: Seq) -> impl Iterator<Item = (Seq, &[u8])> {
-        self.body
-            .lines()
-            .enumerate()
-            .map(|(index, line)| (self.first.plus(index), line))
-            .skip(after.next().since(self.first))
+        let numbered =
+            self.body.lines().take(self.count()).enumerate().map(|(index, line)| (self.first.plus(index), line));
+        numbered.skip(after.next().since(self.first))
+    }
+
+    /// This chunk without its entries through `after`; `None` if that is all of them.
+    pub fn after(self, after: Seq) -> Option<Self> {
+        if !(self.first..self.last).contains(&after) {
+            return (after < self.first).then_some(self);
+        }
+        let mut rest = ChunkBuilder::new(self.body.shared_fields(), self.body.entry_bytes());
+        self.entries_after(after).for_each(|(_, line)| rest.push(|bytes| bytes.extend_from_slice(line)));
+        Some(Self { first: after.next(), body: rest.finish().0, ..self })
     }
 }
 

@@ -1,48 +1,29 @@
-//! Durable storage: runs, chunks of their entries, and keyed records. It knows no feature, and holds all the SQL.
+//! Durable storage: runs, and under each its chunks of entries, keyed records, snapshots and timers. It holds all the SQL.
 //!
 //! A commit is atomic and on disk when it returns. A read sees whole commits only, and every one that has returned.
 
 mod chunk;
+mod run;
 mod sqlite;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 
-use wakeline_protocol::{Coverage, Generation, RunId, RunInfo, Seq, WorkspaceId, requests::Order};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use wakeline_protocol::{Coverage, Generation, RunId, Seq, requests::Order};
 
+#[cfg(test)]
+pub use self::sqlite::open_shared;
 pub use self::{
     chunk::{Chunk, ChunkBody, ChunkBuilder},
-    sqlite::{Database, Reader, Transaction, Writer, open},
+    run::{Lease, Run, RunKey, Stamp, State},
+    sqlite::{Database, Inspection, Reader, Replacement, Transaction, Writer, open, remove_side_files},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct RunKey {
-    pub workspace: WorkspaceId,
-    pub run_id: RunId,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Run {
-    pub key: RunKey,
-    /// The store's own name for the run, in order of creation. `None` until its first commit.
-    pub number: Option<i64>,
-    pub generation: Generation,
-    pub head: Seq,
-    pub summary: Summary,
-    pub created_at_ms: u64,
-    /// The time of entry `head`.
-    pub updated_at_ms: u64,
-}
-
-/// What a listing shows of a run's entries.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Summary {
-    pub status: Option<Arc<str>>,
-    pub health: Option<Arc<str>>,
-}
-
-/// A value kept under a key within a run, and the entry whose commit wrote it.
+/// A value kept under a key within a run. It counts for as long as the entry `seq` of its generation stands, and then
+/// the one before it counts again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub generation: Generation,
@@ -50,22 +31,70 @@ pub struct Record {
     pub value: Vec<u8>,
 }
 
-/// All that one commit does to one run.
+/// A large value under a key within a run, as of an entry. A new one replaces it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    pub mark: SnapshotMark,
+    pub state: Bytes,
+}
+
+/// All of a snapshot but its state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SnapshotMark {
+    pub generation: Generation,
+    pub through: Stamp,
+    pub bytes: usize,
+}
+
+/// A run has at most one timer of each kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Timer {
+    /// When its lease lapses.
+    Lease = 1,
+    /// From when it has something to erase.
+    Sweep = 2,
+    /// When it was closed.
+    Closed = 3,
+}
+
+/// All that one commit does to one run. Within each list, a later item overrules an earlier one.
 #[derive(Debug)]
 pub struct RunWrite {
     pub before: Run,
     pub after: Run,
     pub chunks: Vec<Chunk>,
     pub records: Vec<(Vec<u8>, Record)>,
+    pub snapshots: Vec<(String, Option<Snapshot>)>,
+    pub timers: Vec<(Timer, Option<u64>)>,
 }
 
-/// A run, and some consecutive chunks of it.
+/// Everything in a database, run by run. Each item belongs to the run before it.
+pub enum Item {
+    Run(Run),
+    /// In order of generation and number.
+    Chunk(Chunk),
+    Record(Vec<u8>, Record),
+    Snapshot(String, Snapshot),
+    Timer(Timer, u64),
+}
+
+/// A run, and some consecutive chunks of the history that stands.
 #[derive(Clone, Debug)]
 pub struct Window {
     pub run: Run,
-    /// The time of the entry just before the first chunk, where a reader's cursor may be.
-    pub before_at_ms: Option<u64>,
+    /// The entry just before the first chunk, where a reader's cursor may be.
+    pub before: Stamp,
     pub chunks: VecDeque<Chunk>,
+}
+
+/// Which entries to read.
+#[derive(Clone, Copy, Debug)]
+pub enum Span {
+    /// Those after this one, with its time. There are none if it is below the floor.
+    After(Seq),
+    /// Those up to this one, or up to the head if that is lower, and no further back than the floor.
+    Through(Seq),
 }
 
 /// How much to read. Whole chunks are read until either is reached.
@@ -83,55 +112,57 @@ pub struct Listing {
     pub limit: usize,
 }
 
-impl Run {
-    /// A run that nothing has been written to.
-    pub fn new(key: RunKey, now_ms: u64) -> Self {
+impl RunWrite {
+    pub fn new(run: Run) -> Self {
         Self {
-            key,
-            number: None,
-            generation: Generation::default(),
-            head: Seq::START,
-            summary: Summary::default(),
-            created_at_ms: now_ms,
-            updated_at_ms: now_ms,
+            before: run.clone(),
+            after: run,
+            chunks: Vec::new(),
+            records: Vec::new(),
+            snapshots: Vec::new(),
+            timers: Vec::new(),
         }
     }
 
-    pub fn info(&self) -> RunInfo {
-        RunInfo {
-            run_id: self.key.run_id.clone(),
-            head_seq: self.head,
-            generation: self.generation,
-            closed: false,
-            status: self.summary.status.as_deref().map(String::from),
-            health: self.summary.health.as_deref().map(String::from),
-            created_at_ms: self.created_at_ms,
-            updated_at_ms: self.updated_at_ms,
-        }
+    pub fn is_empty(&self) -> bool {
+        self.chunks.is_empty()
+            && self.records.is_empty()
+            && self.snapshots.is_empty()
+            && self.timers.is_empty()
+            && self.before == self.after
+    }
+
+    /// Whether a follower or a listing could tell the difference.
+    pub fn is_news(&self) -> bool {
+        let shown = |run: &Run| (run.head, run.generation(), run.state.exists, run.state.floor);
+        shown(&self.before) != shown(&self.after)
     }
 }
 
-impl Summary {
-    /// Takes each field that `later` has.
-    pub fn update(&mut self, later: Self) {
-        *self = Self { status: later.status.or(self.status.take()), health: later.health.or(self.health.take()) };
-    }
+impl Timer {
+    pub const ALL: [Self; 3] = [Self::Lease, Self::Sweep, Self::Closed];
+}
+
+impl Amount {
+    pub const NOTHING: Self = Self { entries: 0, bytes: 0 };
 }
 
 impl Window {
+    /// A run at its head.
+    pub fn empty(run: Run) -> Self {
+        Self { before: run.head_stamp(), run, chunks: VecDeque::new() }
+    }
+
     /// The chunks that hold entries after `after`.
     pub fn chunks_after(&self, after: Seq) -> impl Iterator<Item = &Chunk> {
         self.chunks.range(self.chunks.partition_point(|chunk| chunk.last <= after)..)
     }
 
-    /// The time of entry `seq`, if this window knows it.
-    pub fn time_of(&self, seq: Seq) -> Option<u64> {
-        if seq == self.run.head {
-            return Some(self.run.updated_at_ms);
-        }
-        match self.chunks_after(seq.minus(1)).next()? {
-            chunk if chunk.first <= seq => Some(chunk.at_ms),
-            chunk => self.before_at_ms.filter(|_| chunk.first == seq.next()),
-        }
+    /// Entry `seq`, with its time if this window knows it.
+    pub fn stamp(&self, seq: Seq) -> Stamp {
+        let known =
+            [self.before, self.run.head_stamp(), self.run.state.floor].into_iter().find(|stamp| stamp.seq == seq);
+        let chunk = || self.chunks_after(seq.minus(1)).next().filter(|chunk| chunk.first <= seq);
+        known.unwrap_or_else(|| Stamp { seq, at_ms: chunk().map(|chunk| chunk.at_ms) })
     }
 }

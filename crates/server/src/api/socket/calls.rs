@@ -47,13 +47,9 @@ impl Calls {
         server.gate.check(grant)?;
         let grant = server.gate.with_branch(grant, call.branch_capability.as_deref())?;
         let (id, endpoint) = (call.id, Endpoint::named(call.name)?);
-        if body.trim_ascii_start().len() > endpoint.most_body_bytes(server) {
-            return Err(Error::too_large(format!(
-                "the request is larger than {} bytes",
-                endpoint.most_body_bytes(server)
-            )));
-        }
-        if self.load + endpoint.route.weight > server.limits().calls {
+        endpoint.route.check_body(body.trim_ascii_start().len(), &server.limits().for_clients())?;
+        let weight = endpoint.route.bulk.weight().min(server.limits().calls);
+        if self.load + weight > server.limits().calls {
             return Err(Error::backpressure("this connection has too many unanswered calls"));
         }
         let params = Params::Json(call.params.map_or("{}", |params| params.get()).into());
@@ -61,8 +57,8 @@ impl Calls {
         let (abort, registration) = AbortHandle::new_pair();
         let answer = async move { (id, (endpoint.handle)(&server, &grant, input).await) };
         self.running.push(Abortable::new(answer.boxed(), registration));
-        self.unanswered.insert(id, (endpoint.route.weight, abort));
-        self.load += endpoint.route.weight;
+        self.unanswered.insert(id, (weight, abort));
+        self.load += weight;
         Ok(())
     }
 

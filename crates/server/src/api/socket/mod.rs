@@ -4,11 +4,12 @@
 
 mod calls;
 mod subscriptions;
-mod wire;
+mod websocket;
 
 use std::{
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -20,12 +21,8 @@ use wakeline_protocol::{
     socket::{Credit, Hello, Id, ServerMessage},
 };
 
-pub use self::wire::upgrade;
-use self::{
-    calls::Calls,
-    subscriptions::Subscriptions,
-    wire::{End, Wire},
-};
+pub use self::websocket::upgrade;
+use self::{calls::Calls, subscriptions::Subscriptions};
 use super::{Server, millis};
 use crate::{decode, follow::check_version};
 
@@ -34,9 +31,47 @@ const HELLO_BYTES: usize = 8 << 10;
 /// Room for a call's head beside the largest body.
 const HEAD_BYTES: usize = 64 << 10;
 
-struct Session {
+/// What carries text messages both ways.
+pub trait Wire {
+    fn limit_messages(&mut self, most_bytes: usize);
+
+    fn poll_message(&mut self, cx: &mut Context) -> Poll<Result<Bytes, End>>;
+
+    /// Ready while little is unsent.
+    fn poll_room(&mut self, cx: &mut Context) -> Poll<Result<(), End>>;
+
+    fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), End>>;
+
+    /// Queues a message. It is for the caller to wait for room first.
+    fn send(&mut self, text: Bytes) -> Result<(), End>;
+
+    /// Asks the peer for a sign of life, or gives up on one that has given none for so long.
+    fn ping(&mut self, patience: Duration) -> Result<(), End>;
+
+    /// Sends a last message, and hangs up.
+    fn close(&mut self, last: Bytes, is_passing: bool) -> impl Future<Output = ()> + Send;
+
+    fn say(&mut self, message: &ServerMessage) -> Result<(), End> {
+        self.send(text(message))
+    }
+}
+
+/// Why a connection is over.
+pub enum End {
+    /// The peer is to be told this.
+    Refused(Box<Error>),
+    Gone,
+}
+
+impl From<Error> for End {
+    fn from(error: Error) -> Self {
+        Self::Refused(error.into())
+    }
+}
+
+struct Session<W> {
     server: Arc<Server>,
-    wire: Wire,
+    wire: W,
     grant: Grant,
     subscriptions: Subscriptions,
     calls: Calls,
@@ -62,7 +97,7 @@ struct Head<'a> {
     id: Option<u32>,
 }
 
-async fn converse(server: Arc<Server>, mut wire: Wire) {
+pub async fn converse(server: Arc<Server>, mut wire: impl Wire) {
     wire.limit_messages(HELLO_BYTES);
     let greeted = timeout(millis(server.limits().hello_ms), Box::pin(greet(&server, &mut wire))).await;
     let (mut wire, end) = match greeted.unwrap_or(Err(Error::unauthorized().into())) {
@@ -73,10 +108,12 @@ async fn converse(server: Arc<Server>, mut wire: Wire) {
         }
         Err(end) => (wire, end),
     };
-    Box::pin(wire.close(end)).await;
+    if let End::Refused(error) = end {
+        Box::pin(wire.close(text(&ServerMessage::Refused { error: &error }), error.code.is_passing())).await;
+    }
 }
 
-async fn greet(server: &Server, wire: &mut Wire) -> Result<Grant, End> {
+async fn greet(server: &Server, wire: &mut impl Wire) -> Result<Grant, End> {
     let message = std::future::poll_fn(|cx| wire.poll_message(cx)).await?;
     match split(&message) {
         Ok((Head { kind: "hello", .. }, object, _)) => Ok(verify(server, object)?),
@@ -90,8 +127,8 @@ fn verify(server: &Server, hello: &str) -> Result<Grant> {
     server.gate.verify(&capability)
 }
 
-impl Session {
-    fn new(server: Arc<Server>, mut wire: Wire, grant: Grant) -> Self {
+impl<W: Wire> Session<W> {
+    fn new(server: Arc<Server>, mut wire: W, grant: Grant) -> Self {
         let limits = server.limits();
         wire.limit_messages(limits.append_bytes.max(limits.request_bytes) + HEAD_BYTES);
         let (subscriptions, calls) = (Subscriptions::default(), Calls::default());
@@ -158,7 +195,7 @@ impl Session {
                 match fields(object).and_then(|request| self.subscriptions.open(request, &self.server, &self.grant)) {
                     Ok(expires_at_ms) if expires_at_ms < self.alarm_expires_at_ms => self.review()?,
                     Ok(_) => {}
-                    Err(error) => self.wire.say(&ServerMessage::Ended { id, error: &error })?,
+                    Err(error) => self.wire.say(&ServerMessage::Ended { id, error: Some(&error) })?,
                 }
             }
             "credit" => fields(object).map(|Credit { id, frames }| self.subscriptions.credit(id, frames))?,
@@ -194,13 +231,16 @@ impl Session {
         self.subscriptions.end_unless(&mut self.wire, |grant, _| server.gate.check(grant))?;
         server.gate.check(&self.grant)?;
         if Instant::now() >= self.heartbeat_at {
-            self.wire.heartbeat(millis(limits.silence_ms))?;
+            // A page cannot see pings, so it gets a message; a throttled page runs no script, so its browser gets a ping.
+            self.wire.ping(millis(limits.silence_ms))?;
+            self.wire.say(&ServerMessage::Heartbeat)?;
             self.heartbeat_at = Instant::now() + millis(limits.heartbeat_ms);
         }
         let (stopping, heartbeat_at) = (server.stopping.clone(), self.heartbeat_at);
         self.alarm.clear();
         let alarm = async move {
             tokio::select! {
+                biased;
                 () = doubt => {}
                 () = stopping.cancelled() => {}
                 () = sleep_until(heartbeat_at) => {}

@@ -11,11 +11,11 @@ use std::{
 
 use foldhash::HashMap;
 use wakeline_protocol::{
-    Error, Grant, Limits, Result,
+    Error, Grant, Limits, Result, RunRefusal,
     socket::{Id, ServerMessage, Subscribe},
 };
 
-use super::wire::{End, Wire};
+use super::{End, Wire};
 use crate::{
     api::Server,
     follow::{Follow, Room, Skin, Step, Target, bounded},
@@ -58,13 +58,13 @@ impl Subscriptions {
 
     /// Returns when the new subscription's grant expires.
     pub fn open(&mut self, request: Subscribe, server: &Server, grant: &Grant) -> Result<u64> {
-        let Subscribe { id, scope, cursors, types, credit, limit, max_bytes, branch_capability } = request;
+        let Subscribe { id, scope, cursors, types, except, credit, limit, max_bytes, branch_capability } = request;
         let limits = server.limits();
         if self.open.len() >= limits.subscriptions {
             return Err(Error::invalid(format!("a connection holds at most {} subscriptions", limits.subscriptions)));
         }
         let grant = server.gate.with_branch(grant, branch_capability.as_deref())?;
-        let target = Target { scope, cursors, types: types.as_ref() };
+        let target = Target { except: except.unwrap_or_default(), ..Target::new(scope, cursors, types.as_ref()) };
         let subscription = Subscription {
             follow: server.reads.follow(&grant, target, Skin::Socket(id), self.bell.clone())?,
             room: server.reads.room(limit, max_bytes)?,
@@ -101,7 +101,7 @@ impl Subscriptions {
     }
 
     /// Puts every subscription under a new capability, and ends those that it does not open.
-    pub fn renew(&mut self, renewal: &Grant, wire: &mut Wire) -> Result<(), End> {
+    pub fn renew(&mut self, renewal: &Grant, wire: &mut impl Wire) -> Result<(), End> {
         self.end_unless(wire, |grant, follow| {
             *grant = grant.renewed(renewal)?;
             grant.cover(follow.scope().clone()).map(drop)
@@ -110,12 +110,12 @@ impl Subscriptions {
 
     pub fn end_unless(
         &mut self,
-        wire: &mut Wire,
+        wire: &mut impl Wire,
         check: impl Fn(&mut Grant, &Follow) -> Result<()>,
     ) -> Result<(), End> {
         let failures =
             self.open.iter_mut().filter_map(|(&id, open)| Some((id, check(&mut open.grant, &open.follow).err()?)));
-        failures.collect::<Vec<_>>().into_iter().try_for_each(|(id, error)| self.end(id, &error, wire))
+        failures.collect::<Vec<_>>().into_iter().try_for_each(|(id, error)| self.end(id, Some(&error), wire))
     }
 
     /// The soonest that any subscription's grant expires.
@@ -130,7 +130,7 @@ impl Subscriptions {
     }
 
     /// Gives a subscription its turn: one frame, if it has credit and there is one.
-    pub async fn serve(&mut self, id: u32, server: &Server, wire: &mut Wire) -> Result<(), End> {
+    pub async fn serve(&mut self, id: u32, server: &Server, wire: &mut impl Wire) -> Result<(), End> {
         let Some(subscription) = self.open.get_mut(&id) else { return Ok(()) };
         subscription.is_due = false;
         if subscription.unconsumed.len() >= subscription.credit {
@@ -153,18 +153,23 @@ impl Subscriptions {
                 self.unconsumed_bytes += frame.text.len();
                 wire.send(frame.text)?;
             }
+            Ok(Step::Refused(RunRefusal { run_id, error })) => {
+                wire.say(&ServerMessage::RunRefused { id, run_id: &run_id, error: &error })?
+            }
             Ok(Step::NoRoom | Step::AtTail) => {}
-            Err(error) => return self.end(id, &error, wire),
+            Err(error) => return self.end(id, Some(&error), wire),
         }
         if !subscription.follow.is_at_tail() {
             self.make_due(id);
-        } else if !std::mem::replace(&mut subscription.has_caught_up, true) {
+            return Ok(());
+        }
+        if !std::mem::replace(&mut subscription.has_caught_up, true) {
             wire.say(&ServerMessage::CaughtUp(Id { id }))?;
         }
-        Ok(())
+        if subscription.follow.is_finished() { self.end(id, None, wire) } else { Ok(()) }
     }
 
-    fn end(&mut self, id: u32, error: &Error, wire: &mut Wire) -> Result<(), End> {
+    fn end(&mut self, id: u32, error: Option<&Error>, wire: &mut impl Wire) -> Result<(), End> {
         self.remove(id);
         wire.say(&ServerMessage::Ended { id, error })
     }

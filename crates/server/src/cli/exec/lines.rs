@@ -1,10 +1,11 @@
-//! Cuts a stream of bytes into lines. A line that is very long, or slow to end, comes out in pieces.
+//! Cuts a stream of bytes into lines. A line that is very long, or slow to end, comes out in pieces. Secrets are
+//! taken out first, and no piece ends within what may yet become one.
 
 /// Escaped as JSON and again as base64, a piece is still well within an entry.
 const PIECE_BYTES: usize = 32 << 10;
 
-#[derive(Default)]
 pub struct Lines {
+    secrets: Vec<Vec<u8>>,
     unfinished: Vec<u8>,
 }
 
@@ -17,12 +18,25 @@ pub struct Piece {
 }
 
 impl Lines {
+    /// What is too short to be a secret of Wakeline's, or too long, is left alone.
+    pub fn new(secrets: impl Iterator<Item = String>) -> Self {
+        let secrets = secrets
+            .map(|secret| Vec::from(secret.trim()))
+            .filter(|secret| (32..PIECE_BYTES / 4).contains(&secret.len()));
+        Self { secrets: secrets.collect(), unfinished: Vec::new() }
+    }
+
     pub fn push(&mut self, bytes: &[u8], pieces: &mut Vec<Piece>) {
         for part in bytes.split_inclusive(|&byte| byte == b'\n') {
             let line = part.strip_suffix(b"\n");
             self.unfinished.extend_from_slice(line.unwrap_or(part));
+            for secret in &self.secrets {
+                while let Some(at) = memchr::memmem::find(&self.unfinished, secret) {
+                    self.unfinished.splice(at..at + secret.len(), *b"[redacted]");
+                }
+            }
             while self.unfinished.len() > PIECE_BYTES {
-                pieces.extend(self.take(whole_characters(&self.unfinished[..PIECE_BYTES])));
+                pieces.extend(self.take(self.settled(PIECE_BYTES)));
             }
             if line.is_some() {
                 pieces.push(Piece { bytes: std::mem::take(&mut self.unfinished), is_partial: false });
@@ -31,12 +45,21 @@ impl Lines {
     }
 
     pub fn is_waiting(&self) -> bool {
-        whole_characters(&self.unfinished) > 0
+        !self.unfinished.is_empty()
     }
 
     /// What has come of the unfinished line. Until the stream's end, half a character waits for its other half.
     pub fn flush(&mut self, is_end: bool) -> Option<Piece> {
-        self.take(if is_end { self.unfinished.len() } else { whole_characters(&self.unfinished) })
+        self.take(if is_end { self.unfinished.len() } else { self.settled(self.unfinished.len()) })
+    }
+
+    /// How many of the first `length` bytes do not depend on what comes after them.
+    fn settled(&self, length: usize) -> usize {
+        let bytes = &self.unfinished[..length];
+        let begun = |secret: &Vec<u8>| {
+            (length.saturating_sub(secret.len())..length).find(|&at| secret.starts_with(&bytes[at..]))
+        };
+        whole_characters(&bytes[..self.secrets.iter().filter_map(begun).fold(length, usize::min)])
     }
 
     fn take(&mut self, length: usize) -> Option<Piece> {
@@ -58,8 +81,10 @@ mod tests {
 
     use super::*;
 
+    const SECRET: &str = "abababab-a-secret-of-32-bytes-or-more";
+
     fn cut(reads: impl Iterator<Item = Vec<u8>>) -> Vec<Piece> {
-        let (mut lines, mut pieces) = (Lines::default(), Vec::new());
+        let (mut lines, mut pieces) = (Lines::new([SECRET.to_owned()].into_iter()), Vec::new());
         for read in reads {
             lines.push(&read, &mut pieces);
             pieces.extend(lines.flush(false));
@@ -89,6 +114,12 @@ mod tests {
         #[test]
         fn any_bytes_come_back_whole(reads in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..40), 0..20)) {
             prop_assert_eq!(joined(&cut(reads.iter().cloned())), reads.concat());
+        }
+
+        #[test]
+        fn no_read_or_cut_lets_a_secret_through(before in (PIECE_BYTES - 50)..PIECE_BYTES, size in prop_oneof![7..40usize, Just(1 << 16)]) {
+            let text = |secret| format!("{}ab{secret}{secret}.", "x".repeat(before));
+            prop_assert!(joined(&cut(text(SECRET).as_bytes().chunks(size).map(Vec::from))) == text("[redacted]").as_bytes());
         }
 
         #[test]

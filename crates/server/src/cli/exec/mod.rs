@@ -11,14 +11,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use clap::Args;
 use serde_json::json;
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until},
 };
-use wakeline_protocol::{RunId, capability::Access};
+use wakeline_protocol::{RunId, capability::Access, client::Leasing, requests::Outcome};
 
 pub use self::recorder::Meta;
 use self::{lines::Lines, recorder::Recorder};
@@ -32,6 +32,9 @@ use crate::random;
 pub const STDOUT: &str = "exec.stdout";
 pub const STDERR: &str = "exec.stderr";
 const STATUS: &str = "control.status";
+const EXIT: &str = "exec.exit";
+/// A command that prints its environment must not hand these to everyone who has the link.
+const SECRET_VARIABLES: [&str; 3] = ["WAKELINE_CAPABILITY", "WAKELINE_SECRET", "WAKELINE_BRANCH_SECRET"];
 /// A prompt or a progress bar ends no line, and viewers should not wait for one.
 const PARTIAL_DELAY: Duration = Duration::from_millis(250);
 /// A daemon that the command started may hold its pipes open for ever. After the command, this much quiet is the end.
@@ -39,7 +42,7 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 #[command(
-    after_help = "Each line becomes an exec.stdout or exec.stderr entry. The link goes to standard error, and lasts 7 days."
+    after_help = "Each line becomes an exec.stdout or exec.stderr entry, and the run is closed at the end. The link goes to standard error, and lasts 7 days."
 )]
 pub struct Exec {
     /// The run to append to [default: the command's name and the time]
@@ -48,6 +51,12 @@ pub struct Exec {
     /// The command and its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
+    /// How long after this process dies its viewers are told that the run has stalled
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
+    lease: Duration,
+    /// Take the run even from another producer that holds it
+    #[arg(long)]
+    takeover: bool,
     #[command(flatten)]
     destination: Destination,
 }
@@ -60,8 +69,13 @@ impl Exec {
         // Only the program's name is recorded: arguments often hold secrets.
         let program = Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy();
         let run_id = self.run_id.clone().map_or_else(|| made_up_id(&program), Ok)?;
-        let mut recorder = Recorder::start(self.destination.open(Access::Write, Some(&run_id))?, run_id)?;
-        let mut signals = Signals::listen()?;
+        let lease = Leasing {
+            ttl_ms: Some(self.lease.as_millis().try_into().unwrap_or(u32::MAX)),
+            takeover: Some(self.takeover),
+        };
+        let remote = self.destination.open(Access::Write, Some(&run_id))?;
+        let mut recorder = Recorder::start(remote, run_id, lease).await.context("the command was not started")?;
+        let mut signals = Signals::listen(&Signal::STOPS)?;
 
         recorder.record(STATUS, &json!({ "status": "running", "program": program }), None);
         let spawned = Command::new(&self.command[0])
@@ -69,32 +83,33 @@ impl Exec {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn();
-        let code = match spawned {
-            Ok(child) => exit_code(supervise(child, &mut recorder, &mut signals).await?),
+        signals.add(Signal::Hangup)?;
+        let (code, was_told_to_stop) = match spawned {
+            Ok(child) => supervise(child, &mut recorder, &mut signals).await?,
             Err(cause) => {
                 note(format_args!("cannot run {program}: {cause}"));
-                if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+                (if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }, false)
             }
         };
-        recorder.record(
-            STATUS,
-            &json!({ "status": if code == 0 { "succeeded" } else { "failed" }, "exitCode": code }),
-            None,
-        );
-
-        recorder.renew_patience();
+        recorder.record(EXIT, &json!({ "exitCode": code }), None);
+        recorder.close(match code {
+            0 => Outcome::Succeeded,
+            _ if was_told_to_stop => Outcome::Cancelled,
+            _ => Outcome::Failed,
+        });
         while !recorder.is_finished() {
             tokio::select! {
                 () = recorder.advance(true) => {}
-                _ = signals.next() => recorder.give_up(&anyhow!("interrupted")),
+                signal = signals.next() => if signal != Signal::Hangup { recorder.give_up(&anyhow!("interrupted")) },
             }
         }
         Ok(code.into())
     }
 }
 
-/// Records the command's output until it has exited and said all that it will.
-async fn supervise(mut child: Child, recorder: &mut Recorder, signals: &mut Signals) -> io::Result<ExitStatus> {
+/// Records the command's output until it has exited and said all that it will. Returns its exit code, and whether
+/// a signal asked it to stop.
+async fn supervise(mut child: Child, recorder: &mut Recorder, signals: &mut Signals) -> io::Result<(u8, bool)> {
     let (sender, mut output) = mpsc::channel::<Written>(16);
     if let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) {
         relay(0, stdout, io::stdout(), sender.clone());
@@ -103,14 +118,21 @@ async fn supervise(mut child: Child, recorder: &mut Recorder, signals: &mut Sign
     let pid = child.id();
     let mut exit = tokio::task::spawn_blocking(move || child.wait());
 
-    let mut streams = [(STDOUT, Lines::default()), (STDERR, Lines::default())];
+    let secrets = || SECRET_VARIABLES.iter().filter_map(|name| std::env::var(name).ok());
+    let (mut streams, mut was_told_to_stop) =
+        ([STDOUT, STDERR].map(|event_type| (event_type, Lines::new(secrets()))), false);
     let (mut status, mut is_open, mut heard_at, mut flush_at, mut pieces) =
         (None, true, Instant::now(), None, Vec::new());
     while status.is_none() || is_open {
         let has_room = recorder.has_room();
         tokio::select! {
             biased;
-            signal = signals.next() => if status.is_some() { is_open = false } else { forward(signal, pid) },
+            signal = signals.next() => if status.is_some() {
+                is_open = false;
+            } else {
+                was_told_to_stop = true;
+                forward(signal, pid);
+            },
             () = recorder.advance(!has_room) => {}
             exited = &mut exit, if status.is_none() => (status, heard_at) = (Some(exited??), Instant::now()),
             written = output.recv(), if is_open && has_room => {
@@ -137,7 +159,7 @@ async fn supervise(mut child: Child, recorder: &mut Recorder, signals: &mut Sign
         }
     }
     flush(&mut streams, true, recorder);
-    Ok(status.unwrap_or_default())
+    Ok((exit_code(status.unwrap_or_default()), was_told_to_stop))
 }
 
 fn flush(streams: &mut [(&str, Lines)], is_end: bool, recorder: &mut Recorder) {
@@ -159,9 +181,12 @@ fn relay(
         while let Ok(length @ 1..) = pipe.read(&mut buffer) {
             // Holding a place in the channel shows that something is on its way.
             let Ok(place) = runtime.block_on(output.reserve()) else { return };
-            // If nobody reads this command's output any more, the journal's viewers still do.
-            _ = own.write_all(&buffer[..length]).and_then(|()| own.flush());
+            let passed = own.write_all(&buffer[..length]).and_then(|()| own.flush());
             place.send((stream, buffer[..length].to_vec()));
+            // The command should meet the closed pipe too, as it would without `exec`, or `yes | head` would never end.
+            if passed.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+                return;
+            }
         }
     });
 }
@@ -169,10 +194,8 @@ fn relay(
 /// Passes a signal on. A terminal has already sent its Ctrl-C to the command, and a second one often means "force".
 fn forward(signal: Signal, pid: u32) {
     #[cfg(unix)]
-    if signal == Signal::Terminate || !io::stdin().is_terminal() {
-        use rustix::process::{Pid, Signal as Unix, kill_process};
-        let signal = if signal == Signal::Terminate { Unix::TERM } else { Unix::INT };
-        Pid::from_raw(pid as i32).map(|pid| kill_process(pid, signal));
+    if signal != Signal::Interrupt || !io::stdin().is_terminal() {
+        rustix::process::Pid::from_raw(pid as i32).map(|pid| rustix::process::kill_process(pid, signal.unix()));
     }
 }
 

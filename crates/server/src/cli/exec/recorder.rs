@@ -1,30 +1,37 @@
-//! The journal's side of `exec`. Whatever goes wrong here is said once, and never stops the command.
+//! The journal's side of `exec`. Once the command has started, whatever goes wrong here is said once, and never stops it.
 
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::bail;
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use serde::{Deserialize, Serialize};
 use serde_json::value::to_raw_value;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use wakeline_protocol::{
-    NewEntry, RunId,
+    Code, NewEntry, RunId,
     capability::Access,
-    client::{Call, Document, Params},
+    client::{Call, Document, Leasing, Params, Producing},
     json,
-    requests::{Mint, MintBody, Minted},
+    requests::{CloseBody, Mint, MintBody, Minted, Outcome},
 };
 
 use super::lines::Piece;
-use crate::cli::{
-    link,
-    remote::{Output, Remote},
-    terminal::note,
+use crate::{
+    cli::{
+        link,
+        remote::{Output, Remote},
+        terminal::note,
+    },
+    clock,
 };
 
 /// Output that waits for the server. Only when this is full does the command have to wait too.
 const BUFFER_BYTES: usize = 64 << 20;
 const LINK_TTL_MS: u64 = 7 * 24 * 3_600_000;
-/// A command that prints its environment must not hand these to everyone who has the link.
-const SECRET_VARIABLES: [&str; 3] = ["WAKELINE_CAPABILITY", "WAKELINE_SECRET", "WAKELINE_BRANCH_SECRET"];
-const SHORTEST_SECRET_BYTES: usize = 32;
+/// A link that is shorter than it should be by less than this is not worth a word.
+const LINK_SLACK_MS: u64 = 3_600_000;
+/// The longest that the command waits to hear whether the run is free.
+const CLAIM: Duration = Duration::from_secs(1);
 
 /// The `meta` of an output entry that is not simply a line of text.
 #[derive(Default, Serialize, Deserialize)]
@@ -41,30 +48,52 @@ pub struct Meta {
 pub struct Recorder {
     remote: Remote,
     run_id: RunId,
-    /// `None` once recording has been given up.
+    /// `None` once the run is closed, or recording has been given up.
     producer: Option<u32>,
     minting: Option<u32>,
     unconfirmed: usize,
     /// When the server last showed that it is there.
     progress_at: Instant,
-    secrets: Vec<String>,
 }
 
 impl Recorder {
-    pub fn start(mut remote: Remote, run_id: RunId) -> anyhow::Result<Self> {
-        remote.tells_of_outages = true;
-        let producer = Some(remote.client.producer(run_id.clone(), BUFFER_BYTES)?);
-        let request = MintBody::new(Access::Read, LINK_TTL_MS, Some(run_id.clone()));
-        let minting = match remote.mint_locally(&request).transpose()? {
-            Some(capability) => {
-                announce(&remote, &run_id, &capability);
-                None
+    /// Claims the run and prints its link. Fails if the run is known to be closed, or another's.
+    pub async fn start(mut remote: Remote, run_id: RunId, lease: Leasing) -> anyhow::Result<Self> {
+        let producer = Some(
+            remote
+                .client
+                .producer(run_id.clone(), Producing { buffer_bytes: Some(BUFFER_BYTES), lease: Some(lease) })?,
+        );
+        let claim = timeout_at(Instant::now() + CLAIM, remote.next_unless_away()).await.ok().flatten();
+        remote.tell_of_outages();
+        let mut recorder =
+            Self { remote, run_id, producer, minting: None, unconfirmed: 0, progress_at: Instant::now() };
+        let run_id = &recorder.run_id;
+        match claim {
+            Some(Output::Failed { error, .. }) if error.code == Code::Closed => {
+                bail!("the run {run_id} is closed. Name another, name none, or first run `wakeline delete` on it")
             }
-            None => Some(remote.client.call(Call::new::<Mint>(Params::default(), Some(json::text(&request))), None)?),
-        };
-        let secrets = SECRET_VARIABLES.iter().filter_map(|name| Some(std::env::var(name).ok()?.trim().to_owned()));
-        let secrets = secrets.filter(|secret| secret.len() >= SHORTEST_SECRET_BYTES).collect();
-        Ok(Self { remote, run_id, producer, minting, unconfirmed: 0, progress_at: Instant::now(), secrets })
+            Some(Output::Failed { error, .. }) if error.code == Code::FenceLost => {
+                bail!("another producer is writing the run {run_id}. Name another, or use --takeover")
+            }
+            Some(output) => recorder.handle(output),
+            None => {}
+        }
+        if recorder.producer.is_some() {
+            let request = MintBody::new(Access::Read, LINK_TTL_MS, Some(recorder.run_id.clone()));
+            match recorder.remote.mint_locally(&request).transpose()? {
+                Some(minted) => recorder.announce(&minted),
+                None => {
+                    recorder.minting = Some(
+                        recorder
+                            .remote
+                            .client
+                            .call(Call::new::<Mint>(Params::default(), Some(json::text(&request))), None)?,
+                    )
+                }
+            }
+        }
+        Ok(recorder)
     }
 
     pub fn has_room(&self) -> bool {
@@ -72,15 +101,10 @@ impl Recorder {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.unconfirmed == 0 && self.minting.is_none()
+        self.producer.is_none() && self.minting.is_none()
     }
 
-    pub fn record_output(&mut self, event_type: &str, Piece { mut bytes, is_partial }: Piece) {
-        for secret in &self.secrets {
-            while let Some(at) = memchr::memmem::find(&bytes, secret.as_bytes()) {
-                bytes.splice(at..at + secret.len(), *b"[redacted]");
-            }
-        }
+    pub fn record_output(&mut self, event_type: &str, Piece { bytes, is_partial }: Piece) {
         let base64 = str::from_utf8(&bytes).is_err().then(|| BASE64.encode(&bytes));
         let meta = (is_partial || base64.is_some()).then_some(Meta { partial: is_partial, base64 });
         self.record(event_type, &String::from_utf8_lossy(&bytes), meta);
@@ -99,32 +123,23 @@ impl Recorder {
         }
     }
 
-    /// Starts the wait for the server afresh.
-    pub fn renew_patience(&mut self) {
+    /// Closes the run after all that was recorded, and starts the wait for the server afresh.
+    pub fn close(&mut self, status: Outcome) {
         self.progress_at = Instant::now();
+        if let Some(Err(error)) =
+            self.producer.map(|job| self.remote.client.finish(job, Some(CloseBody { status, if_drained: None })))
+        {
+            self.give_up(&self.remote.explain(error));
+        }
     }
 
     /// Deals with the next thing that the server says. While the command is held up, that has to come in time.
     pub async fn advance(&mut self, is_holding_up: bool) {
         let deadline = self.progress_at + self.remote.patience;
-        let output = tokio::select! {
+        tokio::select! {
             biased;
-            output = self.remote.next() => output,
-            () = sleep_until(deadline), if is_holding_up => return self.give_up(&self.remote.gave_up()),
-        };
-        self.progress_at = Instant::now();
-        match output {
-            Output::Acknowledged { entries, .. } => self.unconfirmed -= entries.min(self.unconfirmed),
-            Output::Answered { result, .. } => {
-                self.minting = None;
-                result.decode().inspect(|minted: &Minted| announce(&self.remote, &self.run_id, &minted.capability));
-            }
-            Output::Failed { job, error } if self.minting == Some(job) => {
-                self.minting = None;
-                note(format_args!("cannot make a link: {:#}", self.remote.explain(error)));
-            }
-            Output::Failed { error, .. } => self.give_up(&self.remote.explain(error)),
-            _ => {}
+            output = self.remote.next() => self.handle(output),
+            () = sleep_until(deadline), if is_holding_up => self.give_up(&self.remote.gave_up()),
         }
     }
 
@@ -137,8 +152,32 @@ impl Recorder {
             "{cause:#}\nthe run is incomplete: {lost} entries were not confirmed, and no more are recorded"
         ));
     }
-}
 
-fn announce(remote: &Remote, run_id: &RunId, capability: &str) {
-    note(format_args!("watch at {}", link(&remote.url, run_id, capability)));
+    fn handle(&mut self, output: Output) {
+        match output {
+            // A lease that is renewed while entries are refused for now is no progress.
+            Output::Acknowledged { entries: 0, .. } => return,
+            Output::Acknowledged { entries, .. } => self.unconfirmed -= entries.min(self.unconfirmed),
+            Output::Answered { job, .. } if self.producer == Some(job) => self.producer = None,
+            Output::Answered { result, .. } => {
+                self.minting = None;
+                result.decode().inspect(|minted| self.announce(minted));
+            }
+            Output::Failed { job, error } if self.minting == Some(job) => {
+                self.minting = None;
+                note(format_args!("cannot make a link: {:#}", self.remote.explain(error)));
+            }
+            Output::Failed { error, .. } => self.give_up(&self.remote.explain(error)),
+            _ => {}
+        }
+        self.progress_at = Instant::now();
+    }
+
+    fn announce(&self, minted: &Minted) {
+        note(format_args!("watch at {}", link(&self.remote.url, &self.run_id, &minted.capability)));
+        if minted.expires_at_ms + LINK_SLACK_MS < clock::now_ms() + LINK_TTL_MS {
+            let expiry = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(minted.expires_at_ms));
+            note(format_args!("the link lasts only as long as WAKELINE_CAPABILITY, until {expiry}"));
+        }
+    }
 }

@@ -3,9 +3,13 @@
 //! What a commit costs is the pages that it dirties. So it only appends rows, and their index is written later in bulk;
 //! until then [`staged`] holds it in memory. The rows themselves are durable, and start-up rebuilds the rest from them.
 
+mod inspect;
 mod read;
+mod replace;
 mod rows;
 mod staged;
+mod sweep;
+mod view;
 mod write;
 
 use std::{
@@ -21,15 +25,20 @@ use rusqlite::{Connection, OpenFlags};
 
 use self::staged::StagedChunks;
 pub use self::{
+    inspect::Inspection,
     read::Reader,
+    replace::Replacement,
     write::{Transaction, Writer},
 };
+
+use crate::files::{self, sibling};
 
 /// "WKLN", by which the file says whose it is.
 const APPLICATION_ID: i32 = 0x574b_4c4e;
 /// Each brings a database from the format before it to the next.
 const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
 const READERS: usize = 3;
+const STATEMENTS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Database {
@@ -42,35 +51,27 @@ type Shared<T> = Arc<Mutex<T>>;
 
 /// Opens a database, creating it if there is none. Refuses one that another server has open.
 pub fn open(database: &Database) -> anyhow::Result<(Writer, Reader)> {
-    let Database::File(path) = database else {
-        let mut connection = Connection::open_in_memory()?;
-        migrate(&mut connection)?;
-        let connection = Arc::new(Mutex::new(connection));
-        return assemble(connection.clone(), vec![connection], None);
-    };
-    open_file(path).with_context(|| format!("cannot open the database {}", path.display()))
+    match database {
+        Database::File(path) => open_file(path).with_context(|| format!("cannot open the database {}", path.display())),
+        Database::Memory => open_shared(Arc::new(Mutex::new(Connection::open_in_memory()?))),
+    }
+}
+
+/// Opens a database in memory. It lasts for as long as anyone holds the connection.
+pub fn open_shared(connection: Shared<Connection>) -> anyhow::Result<(Writer, Reader)> {
+    migrate(&mut connection.lock())?;
+    connection.lock().set_prepared_statement_cache_capacity(STATEMENTS);
+    let staged = Arc::new(RwLock::new(StagedChunks::load(&connection.lock())?));
+    Ok((Writer::new(connection.clone(), staged.clone(), None)?, Reader::inline(connection, staged)))
 }
 
 fn open_file(path: &Path) -> anyhow::Result<(Writer, Reader)> {
+    let lock = lock(&path.canonicalize().unwrap_or(path.into()))?;
     // SQLite's own files take their permissions from this one.
     if !path.exists() {
-        crate::files::private().open(path)?;
+        files::private().open(path)?;
     }
-    let mut lock_path = path.canonicalize()?.into_os_string();
-    lock_path.push("-lock");
-    let lock = crate::files::private().open(lock_path)?;
-    match lock.try_lock() {
-        Err(TryLockError::WouldBlock) => bail!("another Wakeline server is using it"),
-        outcome => outcome?,
-    }
-
-    let connect = |flags| -> anyhow::Result<Connection> {
-        let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-        connection.busy_timeout(Duration::from_secs(5))?;
-        connection.set_prepared_statement_cache_capacity(32);
-        Ok(connection)
-    };
-    let mut writer = connect(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    let mut writer = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     // Look before setting anything: a file that is not ours stays as it was.
     format_of(&writer)?;
     writer.execute_batch(
@@ -82,17 +83,32 @@ fn open_file(path: &Path) -> anyhow::Result<(Writer, Reader)> {
     if let Err(error) = writer.execute_batch("PRAGMA wal_checkpoint") {
         tracing::warn!(%error, "cannot checkpoint the database");
     }
-    let readers = (0..READERS).map(|_| Ok(Arc::new(Mutex::new(connect(OpenFlags::SQLITE_OPEN_READ_ONLY)?))));
-    assemble(Arc::new(Mutex::new(writer)), readers.collect::<anyhow::Result<_>>()?, Some(lock))
+    let staged = Arc::new(RwLock::new(StagedChunks::load(&writer)?));
+    let readers =
+        (0..READERS).map(|_| connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)).collect::<rusqlite::Result<_>>()?;
+    Ok((Writer::new(Arc::new(Mutex::new(writer)), staged.clone(), Some(lock))?, Reader::threads(readers, staged)?))
 }
 
-fn assemble(
-    writer: Shared<Connection>,
-    readers: Vec<Shared<Connection>>,
-    lock: Option<File>,
-) -> anyhow::Result<(Writer, Reader)> {
-    let staged = Arc::new(RwLock::new(StagedChunks::load(&writer.lock())?));
-    Ok((Writer::new(writer, staged.clone(), lock)?, Reader::start(readers, staged)?))
+/// Removes what stands beside a database that has been closed, and that no server will look for under this name.
+pub fn remove_side_files(path: &Path) {
+    for suffix in ["-wal", "-shm", "-lock"] {
+        _ = std::fs::remove_file(sibling(path, suffix));
+    }
+}
+
+fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(Duration::from_secs(5))?;
+    connection.set_prepared_statement_cache_capacity(STATEMENTS);
+    Ok(connection)
+}
+
+fn lock(path: &Path) -> anyhow::Result<File> {
+    let lock = files::private().open(sibling(path, "-lock"))?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => bail!("another Wakeline server is using it"),
+        outcome => Ok(outcome.map(|()| lock)?),
+    }
 }
 
 /// The database's format version; 0 if it is empty.
@@ -122,5 +138,6 @@ fn migrate(connection: &mut Connection) -> anyhow::Result<()> {
 /// Logs what the database said, and gives the caller an error without it.
 fn unavailable(cause: rusqlite::Error) -> wakeline_protocol::Error {
     tracing::error!(%cause, "the database failed");
-    wakeline_protocol::Error::unavailable("the database is unavailable")
+    let message = rows::damage(&cause).map(|damage| format!("{damage}; run `wakeline check`, and restore a backup"));
+    wakeline_protocol::Error::unavailable(message.unwrap_or("the database is unavailable".into()))
 }

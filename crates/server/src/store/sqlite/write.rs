@@ -1,18 +1,19 @@
-//! The one connection that writes. Nothing in memory changes until the commit that justifies it has returned.
+//! The one connection that writes. What it keeps in memory follows its commits, and a failed one leaves no trace there.
 
 use std::{fs::File, sync::Arc};
 
 use foldhash::HashMap;
 use parking_lot::{MutexGuard, RwLock};
 use rusqlite::{Connection, OptionalExtension};
-use wakeline_protocol::{Code, Error, Result};
+use wakeline_protocol::{Code, Error, Generation, Result, Seq};
 
 use super::{
     Shared, rows,
     staged::{StagedChunk, StagedChunks, StagedRecords},
-    unavailable,
+    sweep, unavailable,
+    view::{self, View},
 };
-use crate::store::{Record, Run, RunKey, RunWrite};
+use crate::store::{Record, Run, RunKey, RunWrite, SnapshotMark, Stamp};
 
 const MOST_KNOWN_RUNS: usize = 16_384;
 
@@ -27,12 +28,19 @@ struct Memory {
     chunks: Arc<RwLock<StagedChunks>>,
     records: StagedRecords,
     known_runs: HashMap<RunKey, Run>,
+    /// SQLite would use an id again once its chunk was erased, and that one would never be indexed.
+    last_chunk: i64,
 }
 
-/// Holds the write lock. Dropped without a commit, it writes nothing.
+/// Holds the write lock. Dropped without a commit, it writes nothing. What it reads is as of the last commit.
 pub struct Transaction<'a> {
-    connection: Open<'a>,
+    connection: MutexGuard<'a, Connection>,
     memory: &'a mut Memory,
+    last_chunk: i64,
+    /// Whether it has indexed all that was staged.
+    has_indexed: bool,
+    /// A write of several statements failed part of the way.
+    is_spoiled: bool,
 }
 
 impl Writer {
@@ -41,157 +49,261 @@ impl Writer {
         chunks: Arc<RwLock<StagedChunks>>,
         lock: Option<File>,
     ) -> rusqlite::Result<Self> {
-        let records = StagedRecords::load(&connection.lock())?;
-        Ok(Self { connection, memory: Memory { chunks, records, known_runs: HashMap::default() }, _lock: lock })
+        let open = connection.lock();
+        let last_chunk =
+            view::visible(&open)?.max(open.query_row("SELECT through_chunk FROM indexed", [], |row| row.get(0))?);
+        let memory =
+            Memory { chunks, records: StagedRecords::load(&open)?, known_runs: HashMap::default(), last_chunk };
+        drop(open);
+        Ok(Self { connection, memory, _lock: lock })
     }
 
     pub async fn begin(&mut self) -> Result<Transaction<'_>> {
-        Ok(Transaction { connection: Open::begin(&self.connection).map_err(unavailable)?, memory: &mut self.memory })
+        let connection = self.connection.lock();
+        execute(&connection, "BEGIN IMMEDIATE").map_err(unavailable)?;
+        Ok(Transaction {
+            connection,
+            last_chunk: self.memory.last_chunk,
+            memory: &mut self.memory,
+            has_indexed: false,
+            is_spoiled: false,
+        })
     }
 
     /// Housekeeping between commits. If it fails nothing is lost, and it is tried again after the next.
     pub async fn tidy(&mut self) {
         if self.memory.chunks.read().is_full() || self.memory.records.is_full() {
-            self.write_index();
+            _ = self.write_index().await;
         }
     }
 
     /// Leaves everything in the main file, and the next start-up nothing to rebuild.
-    pub fn close(mut self) {
-        self.write_index();
-        if let Err(cause) = self.connection.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)") {
-            tracing::warn!(%cause, "cannot checkpoint the database");
+    pub async fn close(mut self) -> Result<()> {
+        self.write_index().await?;
+        let is_busy = self.connection.lock().query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+        if is_busy.map_err(unavailable)? {
+            Err(Error::unavailable("another program is reading the database"))
+        } else {
+            Ok(())
         }
     }
 
-    pub(in crate::store) fn write_index(&mut self) {
-        let written = Open::begin(&self.connection).and_then(|connection| {
-            self.memory.chunks.read().write_index(&connection.0)?;
-            connection.commit()
-        });
-        match written {
-            Ok(()) => (*self.memory.chunks.write(), self.memory.records) = Default::default(),
-            Err(cause) => tracing::error!(%cause, "cannot write the database's index"),
-        }
+    pub(in crate::store) async fn write_index(&mut self) -> Result<()> {
+        let mut transaction = self.begin().await?;
+        transaction.write(Transaction::index)?;
+        transaction.commit(&mut []).await
     }
 }
 
 impl Transaction<'_> {
-    /// A run as last committed.
     pub async fn run(&mut self, key: &RunKey) -> Result<Option<Run>> {
         if let Some(run) = self.memory.known_runs.get(key) {
             return Ok(Some(run.clone()));
         }
-        let Some(mut run) = rows::find_run(&self.connection.0, key).map_err(unavailable)? else { return Ok(None) };
-        if let Some(newest) = self.memory.chunks.read().beyond(&run).last() {
-            newest.advance(&mut run);
-        }
-        Ok(Some(run))
+        Ok(View::find(&self.connection, &self.memory.chunks.read(), key).map_err(unavailable)?.map(|view| view.run))
     }
 
-    /// The last committed record under `key`.
+    /// An entry of `run`, from its floor to its head.
+    pub async fn stamp(&mut self, run: &Run, seq: Seq) -> Result<Stamp> {
+        View::of(&self.connection, &self.memory.chunks.read(), run.clone())
+            .and_then(|view| view.stamp(seq))
+            .map_err(unavailable)
+    }
+
+    /// The newest record under `key` that stands in `run`.
     pub async fn record(&mut self, run: &Run, key: &[u8]) -> Result<Option<Record>> {
         let Some(number) = run.number else { return Ok(None) };
-        if let Some(record) = self.memory.records.get(number, key) {
+        let stands = |record: &Record| run.stands(record.generation, record.seq);
+        let staged =
+            self.memory.records.of(number).and_then(|records| records.get(key)?.iter().rfind(|record| stands(record)));
+        if let Some(record) = staged {
             return Ok(Some(record.clone()));
         }
-        let sql = "SELECT seq, generation, value FROM records WHERE run = ? AND key = ? ORDER BY seq DESC LIMIT 1";
-        let found =
-            self.connection.0.prepare_cached(sql).and_then(|mut select| select.query_row((number, key), rows::record));
-        found.optional().map_err(unavailable)
+        let sql = "SELECT generation, seq, value FROM records WHERE run = ? AND key = ? AND (generation, seq) <= (?, ?)
+                   ORDER BY generation DESC, seq DESC LIMIT 1";
+        let mut select = self.connection.prepare_cached(sql).map_err(unavailable)?;
+        let mut most = (run.generation(), run.head);
+        loop {
+            let found = select
+                .query_row((number, key, most.0.0, most.1.get()), rows::record)
+                .optional()
+                .map_err(unavailable)?;
+            let found = found.filter(|record| record.generation >= run.state.born);
+            // Leap over all that its generation wrote beyond the boundary.
+            match found
+                .as_ref()
+                .filter(|record| !stands(record))
+                .and_then(|record| Some((record.generation, run.boundary(record.generation)?)))
+            {
+                Some((generation, boundary)) => most = (generation, boundary.seq),
+                None => return Ok(found),
+            }
+        }
     }
 
-    /// Writes and syncs, gives each new run its number, and takes the records. After `unavailable` nothing was written.
-    pub async fn commit(self, writes: &mut [RunWrite]) -> Result<()> {
-        let Self { connection, memory } = self;
-        let mut staged = Vec::with_capacity(writes.len());
-        insert(&connection.0, writes, &mut staged).map_err(unavailable)?;
-        connection.commit().map_err(|cause| {
-            tracing::error!(%cause, "a commit failed");
-            Error::new(
-                Code::OutcomeUnknown,
-                "the commit failed, and may yet have been written; resend it with the same identity",
-            )
-        })?;
+    /// Every snapshot stored under `run`, whether it stands or not.
+    pub async fn snapshots(&mut self, run: &Run) -> Result<Vec<(String, SnapshotMark)>> {
+        sweep::snapshots(&self.connection, run).map_err(unavailable)
+    }
 
-        let mut chunks = memory.chunks.write();
+    /// Erases a bounded part of what no longer counts in `run`, and says whether that was the last of it.
+    pub async fn sweep(&mut self, run: &Run) -> Result<bool> {
+        self.write(|this| {
+            let has_staged = this.memory.chunks.read().of(run).is_some()
+                || run.number.and_then(|run| this.memory.records.of(run)).is_some();
+            if has_staged {
+                this.index()?;
+            }
+            sweep::step(&this.connection, run)
+        })
+    }
+
+    /// Writes now, and not at the commit, for a transaction that is too large to hold in memory. Numbers each new run.
+    pub async fn load(&mut self, writes: &mut [RunWrite]) -> Result<()> {
+        self.memory.known_runs.clear();
+        self.write(|this| {
+            this.index()?;
+            let mut staged = StagedChunks::default();
+            this.insert(writes)?.into_iter().for_each(|(run, chunk, bytes)| staged.add(run, chunk, bytes));
+            staged.write_index(&this.connection, this.last_chunk)
+        })
+    }
+
+    /// Writes and syncs, numbers each new run, and takes the records. After `unavailable` nothing was written.
+    pub async fn commit(mut self, writes: &mut [RunWrite]) -> Result<()> {
+        let earlier = self.memory.last_chunk;
+        let staged = self.write(|this| this.insert(writes))?;
+        let mut chunks = self.memory.chunks.write();
         staged.into_iter().for_each(|(run, chunk, bytes)| chunks.add(run, chunk, bytes));
         drop(chunks);
+        if let Err(cause) = execute(&self.connection, "COMMIT") {
+            tracing::error!(%cause, "a commit failed");
+            self.memory.chunks.write().retain(|chunk| chunk.id <= earlier);
+            return Err(Error::new(
+                Code::OutcomeUnknown,
+                "the commit failed, and may yet have been written; resend it with the same identity",
+            ));
+        }
+
+        let memory = &mut *self.memory;
+        memory.last_chunk = self.last_chunk;
+        if self.has_indexed {
+            memory.chunks.write().retain(|chunk| chunk.id > earlier);
+            memory.records = StagedRecords::default();
+        }
         if memory.known_runs.len() > MOST_KNOWN_RUNS {
             memory.known_runs.clear();
         }
         for RunWrite { after, records, .. } in writes {
             let number = after.number.expect("insert numbers every run");
             records.drain(..).for_each(|(key, record)| memory.records.add(number, key, record));
-            memory.known_runs.insert(after.key.clone(), after.clone());
+            match memory.known_runs.get_mut(&after.key) {
+                Some(known) => known.update(after),
+                None => _ = memory.known_runs.insert(after.key.clone(), after.clone()),
+            }
         }
         Ok(())
     }
-}
 
-fn insert(
-    connection: &Connection,
-    writes: &mut [RunWrite],
-    staged: &mut Vec<(i64, StagedChunk, usize)>,
-) -> rusqlite::Result<()> {
-    let mut add_chunk = connection.prepare_cached("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?)")?;
-    let mut add_record = connection.prepare_cached("INSERT INTO staged_records VALUES (?, ?, ?, ?, ?)")?;
-    for RunWrite { before, after, chunks, records } in writes {
-        let summary = &after.summary;
-        let number = match after.number {
-            None => connection
-                .prepare_cached("INSERT INTO runs VALUES (NULL, ?1, ?2, ?3, ?4, -1, ?5, ?5, ?6, ?7)")?
-                .insert((
-                    after.key.workspace.as_str(),
-                    after.key.run_id.is_reserved(),
-                    after.key.run_id.as_str(),
-                    after.generation.0,
-                    after.created_at_ms,
-                    &summary.status,
-                    &summary.health,
-                ))?,
-            Some(number) if before.summary != *summary => {
-                let mut update =
-                    connection.prepare_cached("UPDATE runs SET status = ?, health = ? WHERE number = ?")?;
-                update.execute((&summary.status, &summary.health, number))?;
-                number
+    fn write<T>(&mut self, statements: impl FnOnce(&mut Self) -> rusqlite::Result<T>) -> Result<T> {
+        // After some errors SQLite rolls back by itself, and each later statement would then commit alone.
+        if self.is_spoiled || self.connection.is_autocommit() {
+            return Err(Error::unavailable("the database is unavailable"));
+        }
+        statements(self).map_err(unavailable).inspect_err(|_| self.is_spoiled = true)
+    }
+
+    fn index(&mut self) -> rusqlite::Result<()> {
+        if std::mem::replace(&mut self.has_indexed, true) {
+            return Ok(());
+        }
+        self.memory.chunks.read().write_index(&self.connection, self.last_chunk)
+    }
+
+    fn insert(&mut self, writes: &mut [RunWrite]) -> rusqlite::Result<Vec<(i64, StagedChunk, usize)>> {
+        let connection = &*self.connection;
+        let mut add_chunk = connection.prepare_cached("INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+        let mut add_record = connection.prepare_cached("INSERT INTO staged_records VALUES (?, ?, ?, ?, ?)")?;
+        let mut staged = Vec::with_capacity(writes.len());
+        for write in writes {
+            let run = match write.after.number {
+                // The chunks themselves say how far the head has moved.
+                Some(number) if write.before.state == write.after.state => number,
+                _ => put_run(connection, &write.after)?,
+            };
+            write.after.number = Some(run);
+            for chunk in &write.chunks {
+                self.last_chunk += 1;
+                let (id, body, Generation(generation)) = (self.last_chunk, chunk.body.as_stored(), chunk.generation);
+                add_chunk.execute((id, run, generation, chunk.first.get(), chunk.last.get(), chunk.at_ms, body))?;
+                staged.push((
+                    run,
+                    StagedChunk { id, generation: chunk.generation, last: chunk.last, at_ms: chunk.at_ms },
+                    body.len(),
+                ));
             }
-            Some(number) => number,
-        };
-        after.number = Some(number);
-        for chunk in chunks {
-            let body = chunk.body.as_stored();
-            let id = add_chunk.insert((number, chunk.first.get(), chunk.last.get(), chunk.at_ms, body))?;
-            staged.push((number, StagedChunk { id, last: chunk.last, at_ms: chunk.at_ms }, body.len()));
+            for (key, record) in &write.records {
+                add_record.execute((run, key, record.generation.0, record.seq.get(), &record.value))?;
+            }
+            put_snapshots_and_timers(connection, run, write)?;
         }
-        for (key, record) in &*records {
-            add_record.execute((number, key, record.seq.get(), record.generation.0, &record.value))?;
-        }
-    }
-    Ok(())
-}
-
-/// A write transaction that rolls back unless it commits.
-struct Open<'a>(MutexGuard<'a, Connection>);
-
-impl<'a> Open<'a> {
-    fn begin(connection: &'a Shared<Connection>) -> rusqlite::Result<Self> {
-        let open = Self(connection.lock());
-        open.0.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-        Ok(open)
-    }
-
-    fn commit(self) -> rusqlite::Result<()> {
-        self.0.prepare_cached("COMMIT")?.execute([]).map(drop)
+        Ok(staged)
     }
 }
 
-impl Drop for Open<'_> {
+impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        if !self.0.is_autocommit()
-            && let Err(cause) = self.0.execute_batch("ROLLBACK")
+        if !self.connection.is_autocommit()
+            && let Err(cause) = execute(&self.connection, "ROLLBACK")
         {
             tracing::error!(%cause, "a rollback failed");
         }
     }
+}
+
+fn execute(connection: &Connection, sql: &str) -> rusqlite::Result<()> {
+    connection.prepare_cached(sql)?.execute([]).map(drop)
+}
+
+fn put_run(connection: &Connection, run: &Run) -> rusqlite::Result<i64> {
+    let mut put = connection.prepare_cached(
+        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (number) DO UPDATE
+         SET is_listed = ?4, generation = ?5, head_seq = ?6, updated_at_ms = ?7, created_at_ms = ?8, state = ?9",
+    )?;
+    let (RunKey { workspace, run_id }, state) = (&run.key, wakeline_protocol::json::text(&*run.state));
+    let is_listed = run.state.exists && !run_id.is_reserved();
+    let (generation, head) = (run.generation().0, run.head.get());
+    put.execute((
+        run.number,
+        workspace.as_str(),
+        run_id.as_str(),
+        is_listed,
+        generation,
+        head,
+        run.updated_at_ms,
+        run.created_at_ms,
+        state,
+    ))?;
+    Ok(run.number.unwrap_or(connection.last_insert_rowid()))
+}
+
+fn put_snapshots_and_timers(connection: &Connection, run: i64, write: &RunWrite) -> rusqlite::Result<()> {
+    for (key, snapshot) in &write.snapshots {
+        connection.prepare_cached("DELETE FROM snapshots WHERE run = ? AND key = ?")?.execute((run, key))?;
+        if let Some(crate::store::Snapshot { mark: SnapshotMark { generation, through, .. }, state }) = snapshot {
+            let mut put = connection.prepare_cached("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+            put.execute((run, key, generation.0, through.seq.get(), through.at_ms, rows::checksum(state), &state[..]))?;
+        }
+    }
+    for &(kind, due_at_ms) in &write.timers {
+        match due_at_ms {
+            Some(due_at_ms) => connection
+                .prepare_cached("REPLACE INTO timers VALUES (?, ?, ?)")?
+                .execute((run, kind as u8, due_at_ms))?,
+            None => connection
+                .prepare_cached("DELETE FROM timers WHERE run = ? AND kind = ?")?
+                .execute((run, kind as u8))?,
+        };
+    }
+    Ok(())
 }

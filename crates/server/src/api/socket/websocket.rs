@@ -13,8 +13,9 @@ use hyper::{StatusCode, header, http::request::Parts, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
 use tokio::{io::AsyncWriteExt, time::Instant};
 use tokio_websockets::{CloseCode, Config, Message, ServerBuilder, WebSocketStream};
-use wakeline_protocol::{Error, Result, socket::ServerMessage};
+use wakeline_protocol::{Error, Result};
 
+use super::{End, Wire};
 use crate::{
     api::{
         Server,
@@ -31,22 +32,10 @@ const UNSENT_BYTES: usize = 32 << 10;
 /// How long a peer has to take the last message and close its side.
 const CLOSING: Duration = Duration::from_secs(2);
 
-pub struct Wire {
+struct WebSocket {
     socket: WebSocketStream<Connection>,
     heard_at: Instant,
-}
-
-/// Why a connection is over.
-pub enum End {
-    /// The peer is to be told this.
-    Refused(Box<Error>),
-    Gone,
-}
-
-impl From<Error> for End {
-    fn from(error: Error) -> Self {
-        Self::Refused(error.into())
-    }
+    has_unsent: bool,
 }
 
 impl From<tokio_websockets::Error> for End {
@@ -77,14 +66,14 @@ pub fn upgrade(server: &Arc<Server>, head: &mut Parts, query: &str) -> Result<Re
 
     let (server, connections) = (server.clone(), &server.connections);
     connections.spawn(async move {
-        if let Some(wire) = Wire::accept(upgraded).await {
+        if let Some(wire) = WebSocket::accept(upgraded).await {
             super::converse(server, wire).await;
         }
     });
     Ok(response)
 }
 
-impl Wire {
+impl WebSocket {
     async fn accept(upgraded: OnUpgrade) -> Option<Self> {
         // Take the bare connection, so that HTTP's buffers are freed. A client sends nothing before the handshake's answer.
         let parts =
@@ -93,15 +82,17 @@ impl Wire {
         Some(Self {
             socket: ServerBuilder::new().config(config).serve(parts.io.into_inner()),
             heard_at: Instant::now(),
+            has_unsent: false,
         })
     }
+}
 
-    pub fn limit_messages(&mut self, most_bytes: usize) {
+impl Wire for WebSocket {
+    fn limit_messages(&mut self, most_bytes: usize) {
         self.socket.limits_mut().set_max_payload_len(Some(most_bytes));
     }
 
-    /// The next text message.
-    pub fn poll_message(&mut self, cx: &mut Context) -> Poll<Result<Bytes, End>> {
+    fn poll_message(&mut self, cx: &mut Context) -> Poll<Result<Bytes, End>> {
         loop {
             let message = ready!(self.socket.poll_next_unpin(cx)).ok_or(End::Gone)??;
             self.heard_at = Instant::now();
@@ -115,8 +106,7 @@ impl Wire {
         }
     }
 
-    /// Ready while little is unsent.
-    pub fn poll_room(&mut self, cx: &mut Context) -> Poll<Result<(), End>> {
+    fn poll_room(&mut self, cx: &mut Context) -> Poll<Result<(), End>> {
         let room = self.socket.poll_ready_unpin(cx);
         if room.is_pending() {
             // Nothing is read meanwhile, so the peer cannot be blamed for silence. The connection times a stall itself.
@@ -125,34 +115,33 @@ impl Wire {
         room.map_err(End::from)
     }
 
-    pub fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), End>> {
-        self.socket.poll_flush_unpin(cx).map_err(End::from)
+    fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), End>> {
+        self.socket.poll_flush_unpin(cx).map_ok(|()| self.has_unsent = false).map_err(End::from)
     }
 
-    /// Queues a text message. It is for the caller to wait for room first.
-    pub fn send(&mut self, text: Bytes) -> Result<(), End> {
+    fn send(&mut self, text: Bytes) -> Result<(), End> {
+        self.has_unsent = true;
         Ok(self.socket.start_send_unpin(Message::text(text))?)
     }
 
-    pub fn say(&mut self, message: &ServerMessage) -> Result<(), End> {
-        self.send(super::text(message))
-    }
-
-    /// A page cannot see pings, so it gets a message; a throttled page runs no script, so its browser gets a ping.
-    pub fn heartbeat(&mut self, patience: Duration) -> Result<(), End> {
+    fn ping(&mut self, patience: Duration) -> Result<(), End> {
         if self.heard_at.elapsed() >= patience {
             return Err(End::Gone);
         }
-        self.say(&ServerMessage::Heartbeat)?;
         Ok(self.socket.start_send_unpin(Message::ping(""))?)
     }
 
-    pub async fn close(&mut self, end: End) {
-        let End::Refused(error) = end else { return };
-        let code = if error.code.is_passing() { CloseCode::GOING_AWAY } else { CloseCode::POLICY_VIOLATION };
-        _ = self.say(&ServerMessage::Refused { error: &error });
-        _ = self.socket.start_send_unpin(Message::close(Some(code), ""));
+    async fn close(&mut self, last: Bytes, is_passing: bool) {
         let closing = async {
+            // After a message that it could not read, the library has queued its own close and takes no more. So ours
+            // goes ahead of that, unless half a frame may be on its way.
+            if !self.has_unsent {
+                _ = ServerBuilder::new().serve(self.socket.get_mut()).send(Message::text(last)).await;
+            } else {
+                _ = self.send(last);
+            }
+            let code = if is_passing { CloseCode::GOING_AWAY } else { CloseCode::POLICY_VIOLATION };
+            _ = self.socket.start_send_unpin(Message::close(Some(code), ""));
             _ = self.socket.flush().await;
             // Closing on unread bytes resets the connection, and the peer might lose the reason.
             let connection = self.socket.get_mut();

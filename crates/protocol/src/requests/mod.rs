@@ -1,16 +1,16 @@
 //! Every request that has one answer: its route, its parameters, its body and its reply.
 
+mod history;
+
 use alloc::{string::String, vec::Vec};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{ClientLimits, Cursor, Generation, Page, RunId, RunInfo, Scope, Seq, Types, capability::Access};
+pub use self::history::*;
+use crate::{ClientLimits, Cursor, Generation, Page, Rewind, RunId, RunInfo, Scope, Seq, Types, capability::Access};
 
 /// The header that presents a second capability, which opens one branch beside the first one's runs.
 pub const BRANCH_CAPABILITY_HEADER: &str = "wakeline-branch-capability";
-
-/// How many of a connection's calls a request counts as, when its reply may be as large as a page.
-pub const READ_WEIGHT: usize = 16;
 
 /// A request's path and query parameters.
 pub trait Request: DeserializeOwned {
@@ -26,13 +26,50 @@ pub struct Route {
     pub method: &'static str,
     /// Parameters are in braces.
     pub path: &'static str,
-    pub weight: usize,
+    pub bulk: Bulk,
+}
+
+/// How large a request or its reply may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bulk {
+    Small,
+    Append,
+    /// The reply may be as large as a page, and may be held.
+    Page,
+    /// The request or its reply holds a snapshot's state.
+    State,
+}
+
+impl Bulk {
+    /// How many of a connection's calls it counts as.
+    pub const fn weight(self) -> usize {
+        match self {
+            Self::Small | Self::Append => 1,
+            Self::Page => 16,
+            Self::State => 256,
+        }
+    }
+}
+
+impl Route {
+    pub fn check_body(&self, bytes: usize, limits: &ClientLimits) -> crate::Result<()> {
+        let most = match self.bulk {
+            Bulk::Small | Bulk::Page => limits.request_bytes,
+            Bulk::Append => limits.append_bytes,
+            Bulk::State => limits.snapshot_bytes + crate::Limits::ENVELOPE_BYTES,
+        };
+        if bytes <= most {
+            Ok(())
+        } else {
+            Err(crate::Error::too_large(alloc::format!("the request is larger than {most} bytes")))
+        }
+    }
 }
 
 macro_rules! routes {
-    ($($request:ident: $name:literal, $method:literal $path:literal, $weight:expr, $body:ty => $reply:ty;)*) => {
+    ($($request:ident: $name:literal, $method:literal $path:literal, $bulk:ident, $body:ty => $reply:ty;)*) => {
         $(impl Request for $request {
-            const ROUTE: &'static Route = &Route { name: $name, method: $method, path: $path, weight: $weight };
+            const ROUTE: &'static Route = &Route { name: $name, method: $method, path: $path, bulk: Bulk::$bulk };
             type Body = $body;
             type Reply = $reply;
         })*
@@ -42,14 +79,27 @@ macro_rules! routes {
 }
 
 routes! {
-    Append: "append", "POST" "/v1/runs/{runId}/entries", 1, NewEntries => Appended;
-    ReadRun: "readRun", "GET" "/v1/runs/{runId}/entries", READ_WEIGHT, () => Page;
-    Read: "read", "POST" "/v1/sync/read", READ_WEIGHT, ReadBody => Page;
-    ListRuns: "listRuns", "GET" "/v1/runs", READ_WEIGHT, () => RunList;
-    WatchRuns: "runChanges", "GET" "/v1/changes", READ_WEIGHT, () => RunChanges;
-    Mint: "mint", "POST" "/v1/capabilities", 1, MintBody => Minted;
-    Revoke: "revoke", "DELETE" "/v1/capabilities/{capabilityId}", 1, () => Revoked;
-    GetInfo: "info", "GET" "/v1/info", 1, () => Info;
+    Append: "append", "POST" "/v1/runs/{runId}/entries", Append, NewEntries => Appended;
+    ReadRun: "readRun", "GET" "/v1/runs/{runId}/entries", Page, () => Page;
+    Read: "read", "POST" "/v1/sync/read", Page, ReadBody => Page;
+    ListRuns: "listRuns", "GET" "/v1/runs", Page, () => RunList;
+    WatchRuns: "runChanges", "GET" "/v1/changes", Page, () => RunChanges;
+    Mint: "mint", "POST" "/v1/capabilities", Small, MintBody => Minted;
+    Revoke: "revoke", "DELETE" "/v1/capabilities/{capabilityId}", Small, () => Revoked;
+    GetInfo: "info", "GET" "/v1/info", Small, () => Info;
+
+    Close: "close", "POST" "/v1/runs/{runId}/close", Small, CloseBody => Appended;
+    PutLease: "lease", "PUT" "/v1/runs/{runId}/lease", Small, LeaseBody => Leased;
+    ReleaseLease: "releaseLease", "DELETE" "/v1/runs/{runId}/lease", Small, () => Deleted;
+    PutSnapshot: "putSnapshot", "PUT" "/v1/runs/{runId}/snapshots/{projection}", State, SnapshotBody => Stored;
+    GetSnapshot: "snapshot", "GET" "/v1/runs/{runId}/snapshots/{projection}", State, () => SnapshotHead;
+    DeleteSnapshot: "deleteSnapshot", "DELETE" "/v1/runs/{runId}/snapshots/{projection}", Small, () => Deleted;
+    PutCheckpoint: "putCheckpoint", "PUT" "/v1/runs/{runId}/checkpoint", State, CheckpointBody => Stored;
+    GetCheckpoint: "checkpoint", "GET" "/v1/runs/{runId}/checkpoint", State, () => CheckpointHead;
+    DeleteCheckpoint: "deleteCheckpoint", "DELETE" "/v1/runs/{runId}/checkpoint", Small, () => Deleted;
+    Compact: "compact", "POST" "/v1/runs/{runId}/compact", Small, CompactBody => Compacted;
+    RewindRun: "rewind", "POST" "/v1/runs/{runId}/rewind", Small, RewindBody => Rewind;
+    DeleteRun: "deleteRun", "DELETE" "/v1/runs/{runId}", Small, () => Deleted;
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -64,12 +114,14 @@ pub struct Append {
     pub expected_seq: Option<Seq>,
     /// Append only if the run is at this generation.
     pub generation: Option<Generation>,
+    /// The lease's fence, while the run is claimed.
+    pub fence: Option<String>,
 }
 
 impl Append {
     /// An append with no identity and no condition.
     pub fn to(run_id: RunId) -> Self {
-        Self { run_id, source_id: None, source_seq: None, expected_seq: None, generation: None }
+        Self { run_id, source_id: None, source_seq: None, expected_seq: None, generation: None, fence: None }
     }
 }
 
@@ -116,6 +168,21 @@ pub struct ReadRun {
     /// How long to hold a read that has nothing to return.
     pub wait_ms: Option<u32>,
     pub types: Option<Types>,
+    /// Only entries whose payload has this text, in any case.
+    pub contains: Option<String>,
+    /// Instead of a cursor: the newest so many entries.
+    pub last: Option<usize>,
+    /// Instead of a cursor: the newest entries before this one.
+    pub before_seq: Option<Seq>,
+    /// Instead of a cursor: the first entry that compaction has left.
+    pub from: Option<Origin>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
+#[serde(rename_all = "camelCase")]
+pub enum Origin {
+    Earliest,
 }
 
 /// The parameters of a run's Server-Sent Events.
@@ -154,6 +221,8 @@ pub struct ReadBody {
     /// How long to hold a read that has nothing to return.
     pub wait_ms: Option<u32>,
     pub types: Option<Types>,
+    /// Runs under the prefix to leave out.
+    pub except: Option<Vec<RunId>>,
     pub branch_capability: Option<String>,
 }
 

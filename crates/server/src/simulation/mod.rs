@@ -1,0 +1,3 @@
+pub fn now_ms() -> Option<u64> {
+    None
+}
