@@ -77,7 +77,7 @@ test("an empty file appends nothing, and makes no run", async () => {
 for (const [what, bad, cause] of [
   ["plain text", "hunter2", /--type and --text/],
   ["JSON that is cut off", '{"eventType":"log","payload":"hunter2', /ends too soon/],
-  ["two entries", entry(1) + entry("hunter2"), /trailing characters/],
+  ["two entries", entry(1) + entry("hunter2"), /one entry on each line/],
   ["an entry with no type", '{"payload":"hunter2"}', /eventType: this field is required/],
   ["a misspelt field", '{"eventType":"log","paylod":"hunter2"}', /paylod: unknown field/],
   ["a type of the server's", '{"eventType":"wakeline.run.closed"}', /eventType/],

@@ -11,11 +11,12 @@ import { binary, runPath, start, startServer, tempFolder, until, wakeline } from
 const DAY_MS = 24 * 3_600_000
 const server = await startServer({ after })
 const shell = (runId, source, ...flags) => ["exec", runId, ...flags, "--", "sh", "-c", source]
-const lastPayload = async (runId) => (await server.entries(runId)).at(-1).payload
+const ending = async (runId) => (await server.entries(runId)).slice(-2).map(({ eventType, payload }) => [eventType, payload])
+const ended = (status, exitCode) => [["exec.exit", { exitCode }], ["wakeline.run.closed", { status }]]
 const text = async (...args) => (await recorded(...args)).toString()
 const elsewhere = (capability) => ({ cwd: tempFolder(), env: { WAKELINE_URL: server.url, WAKELINE_CAPABILITY: capability } })
 
-test("each stream passes through, and is recorded line by line between two statuses", async () => {
+test("each stream passes through, and is recorded line by line between a status and the outcome", async () => {
   const { code, stdout, stderr } = await server.cli(shell("plain", "printf 'one\\n\\ntwo\\n'; echo oops >&2"))
   assert.deepEqual({ code, stdout }, { code: 0, stdout: "one\n\ntwo\n" })
   assert.match(stderr, /^wakeline: watch at \S+\noops\n$/)
@@ -24,7 +25,7 @@ test("each stream passes through, and is recorded line by line between two statu
   assert.deepEqual(payloads("exec.stdout"), ["one", "", "two"])
   assert.deepEqual(payloads("exec.stderr"), ["oops"])
   assert.deepEqual(entries[0].payload, { status: "running", program: "sh" })
-  assert.deepEqual(entries.at(-1).payload, { status: "succeeded", exitCode: 0 })
+  assert.deepEqual(await ending("plain"), ended("succeeded", 0))
 })
 
 test("the command gets standard input, and arguments that look like flags", async () => {
@@ -42,18 +43,18 @@ for (const [what, command, exitCode] of [
 ]) {
   test(`${what} exits with ${exitCode}, and the run says so`, async () => {
     assert.equal((await server.cli(["exec", what, "--", ...command])).code, exitCode)
-    assert.deepEqual(await lastPayload(what), { status: "failed", exitCode })
+    assert.deepEqual(await ending(what), ended("failed", exitCode))
   })
 }
 
 for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) {
-  test(`${signal} reaches the command, whose last words and status are kept`, async () => {
+  test(`${signal} reaches the command, whose last words and status are kept in a cancelled run`, async () => {
     const exec = launch(server, shell(signal, `trap 'echo bye; exit 9' ${signal.slice(3)}; echo ready; ${gate().wait}`))
     await printed(exec, "ready")
     exec.child.kill(signal)
     assert.equal((await exec.done).code, 9)
     assert.equal(await text(server, signal), "ready\nbye\n")
-    assert.deepEqual(await lastPayload(signal), { status: "failed", exitCode: 9 })
+    assert.deepEqual(await ending(signal), ended("cancelled", 9))
   })
 }
 
@@ -133,15 +134,16 @@ test("a daemon that keeps the command's pipes open does not keep exec waiting", 
   assert.equal(await text(server, "daemon"), "started\n")
 })
 
-test("when nobody reads its output any more, the run is still complete", async () => {
+test("when nobody reads its output any more, the command meets a closed pipe, and the run is closed", async () => {
   const closed = gate()
-  const exec = launch(server, shell("unread", `echo 1; ${closed.wait}; seq 2 20000; exit 5`))
+  const exec = launch(server, shell("unread", `echo 1; ${closed.wait}; yes; exit 5`))
   await printed(exec, "1")
   exec.child.stdout.destroy()
   exec.child.stderr.destroy()
   closed.open()
   assert.equal((await exec.done).code, 5)
-  assert.equal(await text(server, "unread"), numbers(1, 20_000))
+  assert.match(await text(server, "unread"), /^1\ny\n/)
+  assert.deepEqual(await ending("unread"), ended("failed", 5))
 })
 
 test("a command that prints its environment gives no secret to the run, and its arguments are not recorded", async (t) => {

@@ -27,7 +27,7 @@ test("tail shows a command's output as it was written, and other entries after t
 
 test("tail starts a new line for an entry that follows output with no newline", async () => {
   await server.cli(["exec", "unended", "--", "printf", "no newline"])
-  assert.match(await tail("unended"), /\nno newline\n\[control\.status]/)
+  assert.match(await tail("unended"), /\nno newline\n\[exec\.exit]/)
 })
 
 test("tail --json rounds no number", async () => {
@@ -105,7 +105,7 @@ test("runs lists every page, with each run's size and status", async (t) => {
   for (const runId of ["a/1", "a/2", "a/3", "b 語"]) await own.append(runId, log(1))
   await own.cli(["exec", "c", "--", "false"])
   const rows = (await own.cli(["runs"])).stdout.trimEnd().split("\n").map((row) => row.split(/ {2,}/).slice(1).join("|"))
-  assert.deepEqual(rows, ["ENTRIES|STATUS|RUN", "1|-|a/1", "1|-|a/2", "1|-|a/3", "1|-|b 語", "2|failed|c"])
+  assert.deepEqual(rows, ["ENTRIES|STATUS|RUN", "1|-|a/1", "1|-|a/2", "1|-|a/3", "1|-|b 語", "3|failed|c"])
   const { runs } = await own.ok("GET", "/v1/runs?prefix=a/&limit=10")
   assert.deepEqual(parseLines((await own.cli(["runs", "--prefix", "a/", "--json"])).stdout), runs)
 })
@@ -196,7 +196,8 @@ for (const [line, code, message, env] of [
   })
 }
 
-for (const command of ["serve", "demo", "exec", "append", "tail", "runs", "mint", "keys"]) {
+const COMMANDS = "serve demo exec append tail search runs close snapshot checkpoint compact rewind delete mint keys"
+for (const command of `${COMMANDS} check backup restore export import`.split(" ")) {
   test(`--help lists ${command}, whose own help explains every argument and shows no secret`, async () => {
     assert.match((await server.cli(["--help"])).stdout, new RegExp(`^  ${command} +\\w`, "m"))
     const env = { WAKELINE_CAPABILITY: "hunter2", WAKELINE_SECRET: "hunter2" }
