@@ -44,9 +44,14 @@ test("the vectors cover each kind of subject, and text that is not ASCII", () =>
 
 test("the routes in the manual are the server's, and each but the WebSocket has a section", async () => {
   const routes = JSON.parse((await wakeline(["routes"])).stdout).map(([method, path]) => `${method} ${path}`).toSorted()
-  const page = read("docs/http.md")
-  assert.deepEqual(found(page, /^\| \[`([A-Z]+ \S+)`]/gm).toSorted(), routes)
-  assert.deepEqual([...found(page, /^### ([A-Z]+ \/\S+)$/gm), "GET /v1/sync"].toSorted(), routes)
+  const text = read("docs/http.md") + read("docs/history.md")
+  assert.deepEqual(found(text, /^\| \[`([A-Z]+ \S+)`]/gm).toSorted(), routes)
+  assert.deepEqual([...found(text, /^### ([A-Z]+ \/\S+)$/gm), "GET /v1/sync"].toSorted(), routes)
+})
+
+test("every call of the WebSocket is listed with its route", async () => {
+  const calls = JSON.parse((await wakeline(["routes"])).stdout).filter(([, , name]) => name)
+  assertMentions(read("docs/websocket.md"), calls.map(([method, path, name]) => `| \`${name}\` | \`${method} ${path}\` |`))
 })
 
 test("the limits in the manual are the server's, with their defaults", () => {
@@ -74,11 +79,13 @@ test("every error code is explained", () => {
 })
 
 test("every command has a section, which has its flags", async () => {
-  const sections = read("docs/command-line.md").split(/^## /m)
+  const manuals = ["docs/command-line.md", "docs/backups.md"]
   const commands = found((await wakeline(["--help"])).stdout.split("Options:")[0], /^ {2}(\w+) /gm).filter((name) => name !== "help")
-  assertMentions(anchors("docs/command-line.md"), commands)
+  assertMentions(manuals.flatMap(anchors), commands)
   for (const command of commands) {
-    const relevant = sections.filter((text, index) => index < 2 || text.startsWith(`${command}\n`))
+    const sections = read(manuals.find((page) => anchors(page).includes(command))).split(/^## /m)
+    // A heading with a capital letter is about several commands.
+    const relevant = sections.filter((text) => !/^[a-z]/.test(text) || text.startsWith(`${command}\n`))
     assertMentions(relevant.join(), found((await wakeline([command, "--help"])).stdout, /^ {6}(--[\w-]+)/gm))
   }
 })
