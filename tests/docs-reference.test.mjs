@@ -96,9 +96,10 @@ test("every export of the package, and every member of a client, is in the JavaS
   assertMentions(page, modules.flatMap(Object.keys).map((name) => `\`${name}\``))
   const client = await connect({ url: server.url, capability: server.capability })
   t.after(() => client.close())
+  const isPublic = (name) => !["constructor", "driver"].includes(name)
   const members = (object) => [...Object.keys(object), ...Object.getOwnPropertyNames(Object.getPrototypeOf(object))]
   for (const [path, object] of [["client", client], ["client.runs", client.runs]]) {
-    assertMentions(page, members(object).filter((name) => name !== "constructor").map((name) => `\`${path}.${name}`))
+    assertMentions(page, members(object).filter(isPublic).map((name) => `\`${path}.${name}`))
   }
 })
 
