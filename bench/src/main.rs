@@ -41,6 +41,9 @@ async fn main() -> Result<()> {
 
 async fn run(options: &Options) -> Result<()> {
     host::allow_many_connections()?;
+    if options.breadth {
+        return LocalSet::new().run_until(workloads::breadth::measure(options)).await;
+    }
     let versions = peers::install(options)?;
     let mut report = Report::new(options, host::describe()?, versions);
 

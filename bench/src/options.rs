@@ -37,6 +37,12 @@ pub struct Options {
     /// Also write every round's figures to this file
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
+    /// Measure Wakeline alone at large sizes: start-up, a long run, compacting and deleting. Needs sqlite3
+    #[arg(long, conflicts_with_all = ["rounds", "seconds", "only", "systems", "json"])]
+    pub breadth: bool,
+    /// With --breadth: the share of the full size, which is 10 million entries for start-up and 1 million in a run
+    #[arg(long, default_value = "1", value_parser = parse_scale, requires = "breadth")]
+    pub scale: f64,
 }
 
 impl Options {
@@ -48,6 +54,12 @@ impl Options {
     pub fn runs(&self, workload: Workload) -> bool {
         self.only.is_empty() || self.only.contains(&workload)
     }
+}
+
+fn parse_scale(text: &str) -> Result<f64> {
+    let scale: f64 = text.parse()?;
+    ensure!((0.001..=10.0).contains(&scale), "must be from 0.001 to 10");
+    Ok(scale)
 }
 
 fn parse_seconds(text: &str) -> Result<Duration> {

@@ -87,7 +87,7 @@ impl Spread {
 }
 
 /// About three significant digits.
-fn rounded(value: f64) -> String {
+pub fn rounded(value: f64) -> String {
     let decimals = [100.0, 10.0, 0.1].into_iter().filter(|step| value.abs() < *step).count();
     format!("{value:.decimals$}")
 }

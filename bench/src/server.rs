@@ -7,7 +7,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tempfile::TempDir;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::{NamedTempFile, TempDir};
 use tokio::net::TcpStream;
 
 use crate::host;
@@ -17,7 +18,9 @@ const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
 
 pub struct Server {
     pub address: SocketAddr,
+    command: Command,
     process: Child,
+    log: NamedTempFile,
     folder: TempDir,
 }
 
@@ -35,20 +38,46 @@ impl Server {
         rustix::fs::syncfs(&disk)?;
 
         let folder = tempfile::Builder::new().prefix("data-").tempdir_in(parent)?;
-        let log = tempfile::NamedTempFile::new()?;
+        let log = NamedTempFile::new()?;
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         let mut command = command(address, folder.path());
         command.stdin(Stdio::null()).stdout(log.as_file().try_clone()?).stderr(log.as_file().try_clone()?);
         let process = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
 
-        let mut server = Self { address, process, folder };
-        while TcpStream::connect(address).await.is_err() {
-            if let Some(status) = server.process.try_wait()? {
-                bail!("the server ended with {status}: {}", std::fs::read_to_string(&log)?.trim());
-            }
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
+        let mut server = Self { address, command, process, log, folder };
+        server.wait_until_listening().await?;
         Ok(server)
+    }
+
+    /// Sends a signal and waits for the exit. The data stays.
+    pub fn stop(&mut self, signal: Signal) -> Result<()> {
+        kill_process(Pid::from_child(&self.process), signal)?;
+        self.process.wait()?;
+        Ok(())
+    }
+
+    /// Starts it again after [`Self::stop`].
+    pub async fn launch(&mut self) -> Result<()> {
+        self.process = self.command.spawn()?;
+        self.wait_until_listening().await
+    }
+
+    async fn wait_until_listening(&mut self) -> Result<()> {
+        while TcpStream::connect(self.address).await.is_err() {
+            if let Some(status) = self.process.try_wait()? {
+                bail!("the server ended with {status}: {}", std::fs::read_to_string(&self.log)?.trim());
+            }
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        Ok(())
+    }
+
+    /// User and system time since the start, which Linux counts in hundredths of a second.
+    pub fn processor_time(&self) -> Result<Duration> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id()))?;
+        let (_, after_name) = stat.rsplit_once(") ").context("a process has no name")?;
+        let ticks: u64 = after_name.split(' ').skip(11).take(2).map(str::parse::<u64>).sum::<Result<_, _>>()?;
+        Ok(Duration::from_millis(10 * ticks))
     }
 
     pub fn folder(&self) -> &Path {

@@ -14,6 +14,11 @@ pub fn put_json_body(out: &mut Vec<u8>, body: &[u8]) {
 
 /// Reads a response, with its body if it states a length. A chunked body or an upgraded connection is left to read.
 pub async fn response(wire: &mut Wire) -> Result<()> {
+    response_body(wire, |_| ()).await
+}
+
+/// Like [`response`], and returns what `take` makes of the body.
+pub async fn response_body<T>(wire: &mut Wire, take: impl Fn(&[u8]) -> T) -> Result<T> {
     wire.parse(|input| {
         let mut headers = [httparse::EMPTY_HEADER; 24];
         let mut response = httparse::Response::new(&mut headers);
@@ -25,7 +30,7 @@ pub async fn response(wire: &mut Wire) -> Result<()> {
         let body = &bytes(input, head + length)?[head..];
         match response.code {
             Some(code @ 300..) => Err(anyhow!("HTTP {code}: {}", String::from_utf8_lossy(body)).into()),
-            _ => Ok(()),
+            _ => Ok(take(body)),
         }
     })
     .await

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 pub use self::durable_streams::DurableStreams;
 pub use self::valkey::Valkey;
-pub use self::wakeline::Wakeline;
+pub use self::wakeline::{Caller, Wakeline};
 use crate::entries::{Batch, Tally};
 use crate::options::Options;
 use crate::server::Server;

@@ -4,8 +4,8 @@
 
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
-use memchr::memchr;
+use anyhow::{Context, Result, bail, ensure};
+use memchr::{memchr, memmem};
 use serde_json::{Value, json};
 
 use super::{Feature, Follower, READ_LIMIT, Style, System, SystemId, Writer, run_name};
@@ -25,6 +25,46 @@ const KEPT_BYTES: usize = 256;
 pub struct Wakeline {
     server: Server,
     capability: String,
+}
+
+impl Wakeline {
+    pub fn server_mut(&mut self) -> &mut Server {
+        &mut self.server
+    }
+
+    pub async fn caller(&self) -> Result<Caller> {
+        Ok(Caller { wire: Wire::connect(self.server.address).await?, head: self.http_head() })
+    }
+
+    /// What follows the path of every request.
+    fn http_head(&self) -> String {
+        format!(" HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer {}\r\n", self.server.address, self.capability)
+    }
+}
+
+/// A connection for any request about any run, at the cost of some allocations.
+pub struct Caller {
+    wire: Wire,
+    head: String,
+}
+
+impl Caller {
+    /// `rest` is what follows the run in the path. Returns the answer's body.
+    pub async fn call(&mut self, method: &str, run: usize, rest: &str, body: &[u8]) -> Result<Vec<u8>> {
+        put(&mut self.wire.out, [method, " /v1/runs/run-", itoa::Buffer::new().format(run), rest, &self.head]);
+        http::put_json_body(&mut self.wire.out, body);
+        http::response_body(&mut self.wire, <[u8]>::to_vec).await
+    }
+
+    /// `identity` is a producer's id, and its number for this append.
+    pub async fn append(&mut self, batch: Batch, identity: Option<(&str, u64)>) -> Result<()> {
+        let query = identity.map(|(id, seq)| format!("?sourceId={id}&sourceSeq={seq}")).unwrap_or_default();
+        let mut body = Vec::new();
+        batch.write_json(&mut body);
+        let answer = self.call("POST", batch.run, &format!("/entries{query}"), &body).await?;
+        ensure!(memmem::find(&answer, br#""accepted""#).is_some(), "got {}", String::from_utf8_lossy(&answer));
+        Ok(())
+    }
 }
 
 impl System for Wakeline {
@@ -51,12 +91,11 @@ impl System for Wakeline {
     }
 
     async fn writer(&self, style: Style) -> Result<Appender> {
-        let Self { server: Server { address, .. }, capability } = self;
         let transport = match style {
             Style::Multiplexed => Transport::Calls(Connection::open(self).await?),
             Style::Plain | Style::Identified => Transport::Http {
-                wire: Wire::connect(*address).await?,
-                head: format!(" HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {capability}\r\n"),
+                wire: Wire::connect(self.server.address).await?,
+                head: self.http_head(),
                 source_seq: (style == Style::Identified).then_some(0),
                 run: 0,
             },

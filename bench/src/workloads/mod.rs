@@ -1,6 +1,7 @@
-//! The workloads, and the steps that they share. Each is written once, for any [`System`].
+//! The workloads, and the steps that they share. Each is written once, for any [`System`], except [`breadth`].
 
 mod append;
+pub mod breadth;
 mod clients;
 mod fan_out;
 mod idle;
