@@ -1,15 +1,14 @@
 // The main job: a command's printed link opens, and the page shows each line once and in order, whatever happens.
 
 import assert from "node:assert/strict"
-import { cpSync, mkdirSync, rmSync, writeFileSync } from "node:fs"
+import { mkdirSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { after, test } from "node:test"
 import { launchBrowser } from "./support/browser.mjs"
-import { linkTo, numbered, openPage, output, printedLink, shows, texts } from "./support/page.mjs"
+import { OUTAGE, numbered, openPage, printedLink, shows, texts } from "./support/page.mjs"
 import { binary, start, startServer, tempFolder, until } from "./support/server.mjs"
 
 const browser = await launchBrowser({ after })
-const OUTAGE = /WebSocket connection to|net::ERR_/
 
 /** A command that prints `line 0` onwards, and goes as far as the number in a file allows. */
 const COUNTER = `
@@ -40,7 +39,7 @@ test("a real cargo build shows whole, through a reload and a kill -9 of the serv
   const exec = start(binary, ["exec", "--patience", "2m", "build", "--", "cargo", "build"], { cwd: crate, env })
   const page = await openPage(t, browser, await printedLink(exec), { expected: OUTAGE })
   await page.getByText("Compiling tiny").waitFor()
-  await shows(page, "header > .badge", ["running"])
+  await shows(page, "header > .badge", ["live · running"])
   await page.reload()
   await page.getByText("Compiling tiny").waitFor()
 
@@ -56,7 +55,7 @@ test("a real cargo build shows whole, through a reload and a kill -9 of the serv
   const printed = stderr.replaceAll(/wakeline: .*\n/g, "").split("\n").slice(0, -1)
   assert.match(printed.join("\n"), /unused variable/)
   await shows(page, ".row.output", printed)
-  await shows(page, "header > .badge, #connection", ["Live", "succeeded"])
+  await shows(page, "header > .badge, #connection", ["Connected", "closed · succeeded"])
   assert.equal(await page.locator("nav").count(), 0, "a link to one run lists no others")
 })
 
@@ -81,30 +80,9 @@ test("4,000 numbered lines show once and in order, with a reload and a kill -9 w
   allow(4000)
   assert.equal((await exec.done).code, 0)
   await shows(page, ".row.output", numbered(0, 4000))
-  await shows(page, "header > .badge, #connection", ["Live", "succeeded"])
+  await shows(page, "header > .badge, #connection", ["Connected", "closed · succeeded"])
   await page.reload()
   await shows(page, ".row.output", numbered(0, 4000))
-})
-
-test("when the server comes back from an older backup, the page says so and reloads the run on request", async (t) => {
-  const server = await startServer(t)
-  const backup = join(tempFolder(), "data")
-  await server.append("job", [output("kept")])
-  await server.kill("SIGTERM")
-  cpSync(server.data, backup, { recursive: true })
-  await server.start()
-  await server.append("job", [output("lost")])
-  const page = await openPage(t, browser, linkTo(server, "job"), { expected: OUTAGE })
-  await shows(page, ".row", ["kept", "lost"])
-
-  await server.kill()
-  rmSync(server.data, { recursive: true })
-  cpSync(backup, server.data, { recursive: true })
-  await server.start()
-  await page.getByRole("alert").getByText("history has changed").waitFor()
-  await page.getByRole("button", { name: "Reload the run" }).click()
-  await server.append("job", [output("new")])
-  await shows(page, ".row", ["kept", "new"])
 })
 
 test("the demo's link opens signed in, on an agent at work", async (t) => {
@@ -112,6 +90,6 @@ test("the demo's link opens signed in, on an agent at work", async (t) => {
   t.after(() => demo.child.kill() && demo.done)
   const page = await openPage(t, browser, await printedLink(demo))
   await page.getByText("agent.message").first().waitFor()
-  await shows(page, "#connection", ["Live"])
+  await shows(page, "#connection", ["Connected"])
   await shows(page, "nav [aria-current] .name", await texts(page, "h1"))
 })

@@ -87,6 +87,20 @@ test("of 500,000 entries the last are shown, and the reader pages back and forth
   assert.equal(await reading(page), place)
 })
 
+test("opening a long run downloads only its end", async (t) => {
+  const server = await startServer(t)
+  await appendLines(server, 0, 50_000)
+  const page = await openPage(t, browser, "about:blank")
+  const seqs = []
+  const note = (text) => seqs.push(...Array.from(String(text).matchAll(/"line (\d+)"/g), ([, seq]) => Number(seq)))
+  page.on("websocket", (socket) => socket.on("framereceived", ({ payload }) => note(payload)))
+  page.on("response", (response) => response.text().then(note, () => {}))
+  await page.goto(linkTo(server, "long"))
+  await shows(page, ".row", numbered(50_000 - SPAN, 50_000))
+  await until(() => seqs.length >= SPAN)
+  assert.equal(Math.min(...seqs), 50_000 - SPAN)
+})
+
 test("memory stays bounded amid 1 MiB entries, and a page that was paused catches up", async (t) => {
   const server = await startServer(t)
   const page = await openPage(t, browser, linkTo(server, "huge"))
@@ -104,7 +118,7 @@ test("memory stays bounded amid 1 MiB entries, and a page that was paused catche
     }
     await until(isThere, `${entries} entries`, PATIENCE_MS)
   }
-  await shows(page, "#connection", ["Live"])
+  await page.getByText("Nothing has been written").waitFor()
   await appendHuge(0, 120)
   await staysBounded(120)
 

@@ -4,6 +4,8 @@ import assert from "node:assert/strict"
 import { until } from "./server.mjs"
 
 export const PATIENCE_MS = 60_000
+/** What the browser logs while the server is away. */
+export const OUTAGE = /WebSocket connection to|net::ERR_/
 
 export function linkTo(server, run, capability = server.capability) {
   return `${server.url}/#${run === undefined ? "" : `run=${encodeURIComponent(run)}&`}capability=${capability}`

@@ -4,7 +4,7 @@ import type { ConnectionState, Status } from "wakeline/slim"
 
 const LOOKS: Record<ConnectionState, [label: string, tone: string]> = {
   connecting: ["Connecting…", "plain"],
-  online: ["Live", "good"],
+  online: ["Connected", "good"],
   reconnecting: ["Reconnecting…", "warning"],
   refused: ["No access", "bad"],
   closed: ["Disconnected", "plain"],

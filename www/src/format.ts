@@ -3,7 +3,7 @@
 const NUMBER = new Intl.NumberFormat("en")
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" })
 const AGES = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000]] as const
-const TONES = new Map([["running", "active"], ["succeeded", "good"], ["failed", "bad"]])
+const TONES = new Map([["running", "active"], ["succeeded", "good"], ["failed", "bad"], ["stalled", "warning"]])
 
 export function count(number: number, one: string, many: string): string {
   return `${NUMBER.format(number)} ${number === 1 ? one : many}`

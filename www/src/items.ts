@@ -7,24 +7,39 @@ import { lastRedraws, screenText } from "./terminal.js"
 const CLIP = 4096
 const STATUS_CLIP = 64
 const OUTPUT_TYPES = new Set(["exec.stdout", "exec.stderr"])
+/** The entries whose `status` and `health` speak for the whole run. */
+export const SUMMARY_TYPES = ["control.*", "wakeline.run.*"]
 
 export interface Item {
   seq: number
   atMs: number
   type: string
-  kind: "output" | "status" | "text" | "json"
+  kind: "output" | "status" | "health" | "text" | "json"
   text: string
   /** How many characters were cut from the end of `text`. */
   omitted: number
   /** The same stream's next item goes on with this line. */
   isPartial?: boolean
-  status?: string
+  /** The word that stands out in a row of status or health. */
+  badge?: string
+  summary?: { status?: string; health?: string }
 }
 
 /** One item, or the pieces of one line of output. */
 export type Row = [Item, ...Item[]]
 
 export function toItem(entry: Entry): Item {
+  const { eventType, payload } = entry
+  const item = present(entry)
+  if (!isObject(payload) || !SUMMARY_TYPES.some((pattern) => eventType.startsWith(pattern.slice(0, -1)))) return item
+  item.summary = {}
+  for (const name of ["status", "health"] as const) {
+    if (typeof payload[name] === "string") item.summary[name] = clip(payload[name], STATUS_CLIP).text
+  }
+  return item
+}
+
+function present(entry: Entry): Item {
   const { seq, emittedAtMs: atMs, eventType: type, payload, meta } = entry
   if (typeof payload === "string") {
     if (!OUTPUT_TYPES.has(type)) return { seq, atMs, type, kind: "text", ...clip(payload) }
@@ -36,8 +51,15 @@ export function toItem(entry: Entry): Item {
     const { status, ...rest } = exact
     const plain = (value: unknown): string => (typeof value === "string" ? value : JSON.stringify(value))
     const details = Object.entries(rest).map(([name, value]) => `${name}: ${plain(value)}`)
-    return { seq, atMs, type, kind: "status", status: clip(status, STATUS_CLIP).text, ...clip(details.join(" · ")) }
+    return { seq, atMs, type, kind: "status", badge: clip(status, STATUS_CLIP).text, ...clip(details.join(" · ")) }
   }
+  const { status, health, exitCode } = isObject(payload) ? payload : {}
+  if (type === "wakeline.run.closed") return { seq, atMs, type, kind: "status", badge: String(status), ...clip("The run was closed.") }
+  if (type === "wakeline.run.health") {
+    const [badge, text] = health === "stalled" ? ["stalled", "The producer stopped answering."] : ["resumed", "A producer is at work again."]
+    return { seq, atMs, type, kind: "health", badge, ...clip(text) }
+  }
+  if (type === "exec.exit" && typeof exitCode === "number") return { seq, atMs, type, kind: "json", ...clip(`exit code ${exitCode}`) }
   return { seq, atMs, type, kind: "json", ...clip(payload === null ? "" : JSON.stringify(exact)) }
 }
 

@@ -1,8 +1,10 @@
-// What the page says when it has no run to show.
+// What the page says when it has no run to show, or something has happened to the one that it shows.
 
 import { WakelineError } from "wakeline/slim"
 import { button, element } from "./dom.js"
+import { clock, count } from "./format.js"
 import { formatLink, parseLink, parsePasted } from "./link.js"
+import type { Change } from "./run.js"
 
 export function notice(title: string, ...children: Node[]): HTMLElement {
   return element("section", { class: "notice" }, element("h1", {}, title), ...children)
@@ -32,9 +34,23 @@ export function failure(error: unknown): HTMLElement {
 }
 
 export function runProblem(error: unknown): string {
-  if (WakelineError.is(error, "lineage_changed")) return "This run's history has changed, so what is shown is out of date."
   if (WakelineError.is(error, "unauthorized")) return "This link's capability does not open this run. Ask for a link to it."
   return `This run cannot be followed: ${describe(error)}`
+}
+
+export function runChange(change: Change): string {
+  const when = `At ${clock(Date.now())}`
+  switch (change.kind) {
+    case "rewound":
+      if (change.kept === 0) return `${when} this run was rewound to its start. All that was shown has been taken back.`
+      return `${when} this run was rewound to ${count(change.kept, "entry", "entries")}. What came after has been taken back.`
+    case "restored":
+      return `${when} the server no longer had the history that was shown, perhaps after a restore from a backup. This is what it has now.`
+    case "deleted":
+      return `${when} this run was deleted. Anything that appears below is a new run with the same id.`
+    case "compacted":
+      return `${when} this page needed entries that had been compacted away, so it opened the run again at its end.`
+  }
 }
 
 function signIn(title: string, why: string): HTMLElement {

@@ -21,6 +21,12 @@ export class Rows {
     return rows[low]?.[0] ?? 0
   }
 
+  /** Forgets every row, since another history uses the same numbers. */
+  clear(): void {
+    this.#drawn.clear()
+    this.element.replaceChildren()
+  }
+
   /** Returns how far the rows that stayed have moved down, in pixels. */
   show(items: readonly Item[]): number {
     const before = this.#drawn
@@ -39,11 +45,11 @@ export class Rows {
 }
 
 function draw(row: Row): HTMLElement {
-  const [{ kind, type, atMs, status }] = row
+  const [{ kind, type, atMs, badge }] = row
   const { text, omitted } = rowText(row)
   // The time is drawn by the style sheet, so that copied output is only the output.
   const drawn = element("div", { class: `row ${kind}`, "data-time": clock(atMs) })
-  if (status !== undefined) drawn.append(element("span", { class: "badge", "data-tone": tone(status) }, status), " ")
+  if (badge !== undefined) drawn.append(element("span", { class: "badge", "data-tone": tone(badge) }, badge), " ")
   else if (kind !== "output") drawn.append(element("span", { class: "type" }, type), " ")
   drawn.append(text)
   if (omitted > 0) drawn.append(element("span", { class: "omitted" }, ` … ${count(omitted, "more character", "more characters")}`))

@@ -2,8 +2,9 @@
 
 import type { Client, Info, RunInfo, RunsSnapshot } from "wakeline/slim"
 import { element, paced, setChildren, setText } from "./dom.js"
-import { age, count, tone } from "./format.js"
+import { age, count } from "./format.js"
 import { formatLink } from "./link.js"
+import { describeStanding } from "./standing.js"
 
 const LIMIT = 200
 const AGE_TICK_MS = 15_000
@@ -62,17 +63,20 @@ function note({ runs, loaded, error }: RunsSnapshot): string {
 class Line {
   readonly element: HTMLElement
   readonly #link: HTMLElement
+  readonly #standing = element("span", { class: "standing" })
   readonly #facts = element("span", { class: "facts" })
 
   constructor(run: string, capability: string) {
     const name = element("span", { class: "name" }, run)
-    this.#link = element("a", { href: formatLink({ run, capability }), title: run }, name, this.#facts)
+    this.#link = element("a", { href: formatLink({ run, capability }), title: run }, name, this.#standing, this.#facts)
     this.element = element("li", {}, this.#link)
   }
 
-  show({ status, headSeq, createdAtMs }: RunInfo, nowMs: number, isSelected: boolean): void {
-    this.#link.dataset.tone = tone(status)
+  show(run: RunInfo, nowMs: number, isSelected: boolean): void {
+    const { label, tone } = describeStanding(run)
+    this.#link.dataset.tone = tone
     this.#link.ariaCurrent = isSelected ? "page" : null
-    setText(this.#facts, [status, count(headSeq + 1, "entry", "entries"), age(nowMs - createdAtMs)].filter(Boolean).join(" · "))
+    setText(this.#standing, label)
+    setText(this.#facts, `${count(run.headSeq + 1, "entry", "entries")} · ${age(nowMs - run.createdAtMs)}`)
   }
 }

@@ -5,7 +5,14 @@ import type { Item } from "./items.js"
 export const SPAN_ITEMS = 6000
 export const SPAN_CHARACTERS = 1_500_000
 
-export function characters(items: readonly Item[]): number {
+export type End = "earlier" | "later"
+
+export interface Room {
+  items: number
+  characters: number
+}
+
+function characters(items: readonly Item[]): number {
   return items.reduce((sum, item) => sum + item.text.length, 0)
 }
 
@@ -21,7 +28,19 @@ export class Span {
     return this.items.at(-1)?.seq ?? -1
   }
 
-  add(items: readonly Item[], end: "earlier" | "later"): this {
+  get room(): Room {
+    return { items: SPAN_ITEMS - this.items.length, characters: SPAN_CHARACTERS - this.#characters }
+  }
+
+  /** Adds earlier items, as far as there is room for them without dropping any. */
+  backfill(items: readonly Item[]): void {
+    const later = this.items
+    this.items = []
+    this.#characters = 0
+    this.add(items.concat(later), "later")
+  }
+
+  add(items: readonly Item[], end: End): this {
     this.items = end === "later" ? this.items.concat(items) : items.concat(this.items)
     this.#characters += characters(items)
     let dropped = 0

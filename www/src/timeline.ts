@@ -2,49 +2,56 @@
 
 import { type Client, WakelineError } from "wakeline/slim"
 import { button, element, paced, setText } from "./dom.js"
-import { count, tone } from "./format.js"
+import { count } from "./format.js"
 import { formatLink } from "./link.js"
-import { runProblem } from "./notices.js"
+import { runChange, runProblem } from "./notices.js"
 import { Rows } from "./rows.js"
-import { Run } from "./run.js"
+import { type Change, Run } from "./run.js"
+import { describeStanding, isStalled } from "./standing.js"
 
 /** How near the end, in pixels, counts as being there. */
 const NEAR = 4
+const STALLED = "This run's producer has stopped answering, and may have died. If it comes back, the run goes on here."
 
 export class Timeline {
   readonly element: HTMLElement
 
-  readonly #run: Run
-  readonly #reload: () => void
+  readonly #client: Client
+  readonly #runId: string
   readonly #closing = new AbortController()
+  readonly #redraw = paced(() => this.#closing.signal.aborted || this.#draw())
   readonly #rows = new Rows()
   readonly #status = element("span", { class: "badge", hidden: "" })
   readonly #length = element("span", { class: "length" })
   readonly #problem = element("div", { class: "problem", role: "alert", hidden: "" })
+  readonly #change = element("div", { class: "change", role: "alert", hidden: "" })
+  readonly #stalled = element("p", { class: "stalled", role: "status", hidden: "" }, STALLED)
+  readonly #floor = element("p", { class: "floor", hidden: "" })
   readonly #empty = element("p", { class: "empty" }, "Loading…")
   readonly #earlier = new Pager("earlier", () => void this.#run.page("earlier"))
   readonly #later = new Pager("later", () => void this.#run.page("later"))
   readonly #jump = button("Jump to latest", () => this.#showTail())
   // A log that announced each line would drown a screen reader.
   readonly #scroller = element("div", { class: "scroller", role: "log", "aria-live": "off", "aria-label": "Timeline", tabindex: "0" })
+  #run: Run
   #scrollTop = 0
 
-  constructor(client: Client, link: { run: string; capability: string }, reload: () => void) {
-    const { signal } = this.#closing
-    const redraw = paced(() => signal.aborted || this.#draw())
-    this.#reload = reload
-    this.#run = new Run(client, link.run, signal, redraw)
+  constructor(client: Client, link: { run: string; capability: string }) {
+    this.#client = client
+    this.#runId = link.run
+    this.#run = this.#open()
 
     const back = element("a", { class: "back", href: formatLink({ capability: link.capability }) }, "‹ Runs")
     const heading = element("header", {}, back, element("h1", {}, link.run), this.#status, this.#length)
     Object.assign(this.#jump, { className: "jump", hidden: true })
-    this.#scroller.append(this.#earlier.element, this.#rows.element, this.#empty, this.#later.element)
-    this.element = element("section", { class: "timeline" }, heading, this.#problem, this.#scroller, this.#jump)
+    this.#scroller.append(this.#floor, this.#earlier.element, this.#rows.element, this.#empty, this.#later.element)
+    const banners = [this.#problem, this.#change, this.#stalled]
+    this.element = element("section", { class: "timeline" }, heading, ...banners, this.#scroller, this.#jump)
 
     this.#scroller.addEventListener("scroll", () => this.#noticeScroll(), { passive: true })
-    const resizes = new ResizeObserver(redraw)
+    const resizes = new ResizeObserver(this.#redraw)
     resizes.observe(this.#scroller)
-    signal.addEventListener("abort", () => resizes.disconnect())
+    this.#closing.signal.addEventListener("abort", () => resizes.disconnect())
   }
 
   focus(): void {
@@ -53,6 +60,31 @@ export class Timeline {
 
   close(): void {
     this.#closing.abort()
+    this.#run.close()
+  }
+
+  #open(): Run {
+    return new Run(this.#client, this.#runId, { changed: this.#redraw, ended: (change) => this.#showChange(change) })
+  }
+
+  /** Drops all that is shown, and opens the run as it now is. */
+  #reopen(): void {
+    this.#run.close()
+    this.#run = this.#open()
+    this.#rows.clear()
+    this.#scrollTop = 0
+    this.#problem.hidden = true
+    this.#redraw()
+  }
+
+  #showChange(change: Change): void {
+    this.#reopen()
+    const dismiss = button("Dismiss", () => {
+      this.#change.hidden = true
+      this.focus()
+    })
+    this.#change.replaceChildren(element("p", {}, runChange(change)), dismiss)
+    this.#change.hidden = false
   }
 
   #showTail(): void {
@@ -76,18 +108,13 @@ export class Timeline {
   #draw(): void {
     const run = this.#run
     this.#noticeScroll()
-    this.#status.hidden = run.status === undefined
-    this.#status.dataset.tone = tone(run.status)
-    setText(this.#status, run.status ?? "")
-    const isLoading = !run.isCaughtUp && !run.error
-    setText(this.#length, run.length > 0 ? `${isLoading ? "Loading… " : ""}${count(run.length, "entry", "entries")}` : "")
-    this.#empty.hidden = run.length > 0 || run.error !== undefined
-    if (run.isCaughtUp) setText(this.#empty, "Nothing has been written to this run yet. Entries will appear as they come.")
-    if (run.error && this.#problem.hidden) this.#showProblem(run.error)
+    this.#drawStanding()
 
     const hadFocus = this.#scroller.contains(document.activeElement)
     const rowsTop = this.#rows.element.offsetTop
-    this.#earlier.show(run.shown.firstSeq, run.isPaging)
+    this.#floor.hidden = run.compacted === 0
+    setText(this.#floor, `The run's first ${count(run.compacted, "entry was", "entries were")} removed by compaction.`)
+    this.#earlier.show(run.isLoaded ? run.earlier : 0, run.isPaging)
     this.#later.show(run.later, run.isPaging)
     const moved = this.#rows.element.offsetTop - rowsTop + this.#rows.show(run.shown.items)
     if (run.isAtTail) this.#scroller.scrollTop = this.#scroller.scrollHeight
@@ -96,9 +123,24 @@ export class Timeline {
     if (hadFocus && !this.#scroller.querySelector(".pager:not([hidden]) :focus")) this.focus()
   }
 
+  #drawStanding(): void {
+    const run = this.#run
+    const { label, tone } = run.isDeleted ? { label: "deleted", tone: "plain" } : describeStanding(run.standing)
+    this.#status.hidden = !run.isLoaded || run.error !== undefined || (run.length === 0 && !run.isDeleted)
+    this.#status.dataset.tone = tone
+    setText(this.#status, this.#status.hidden ? "" : label)
+    this.#stalled.hidden = !isStalled(run.standing)
+    const isLoading = !run.isLoaded && !run.error
+    setText(this.#length, run.length > 0 ? `${isLoading ? "Loading… " : ""}${count(run.length, "entry", "entries")}` : "")
+    this.#empty.hidden = run.length > 0 || run.error !== undefined
+    const nothing = run.isDeleted ? "This run was deleted." : "Nothing has been written to this run yet. Entries will appear as they come."
+    setText(this.#empty, isLoading ? "Loading…" : nothing)
+    if (run.error && this.#problem.hidden) this.#showProblem(run.error)
+  }
+
   #showProblem(error: unknown): void {
-    this.#problem.append(element("p", {}, runProblem(error)))
-    if (!WakelineError.is(error, "unauthorized")) this.#problem.append(button("Reload the run", this.#reload))
+    this.#problem.replaceChildren(element("p", {}, runProblem(error)))
+    if (!WakelineError.is(error, "unauthorized")) this.#problem.append(button("Reload the run", () => this.#reopen()))
     this.#problem.hidden = false
   }
 }

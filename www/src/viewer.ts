@@ -75,7 +75,7 @@ export class Viewer {
     this.#list?.select(run)
     document.title = run ? `${run} · Wakeline` : "Wakeline"
     if (this.#client && run) {
-      this.#timeline = new Timeline(this.#client, { run, capability }, () => this.#draw())
+      this.#timeline = new Timeline(this.#client, { run, capability })
       this.#main.replaceChildren(this.#timeline.element)
       this.#timeline.focus()
     } else if (!this.#info) this.#main.replaceChildren(element("p", { class: "empty" }, "Loading…"))
