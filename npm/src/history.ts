@@ -3,7 +3,7 @@
 import { type BranchOptions, type CallOptions, type RawOptions, call } from "./calls.js"
 import type { Driver } from "./driver.js"
 import type { Entry, Page } from "./entries.js"
-import { WakelineError } from "./errors.js"
+import { WakelineError, invalid } from "./errors.js"
 import type * as wire from "./generated/wire.js"
 
 export interface WriteOptions extends CallOptions {
@@ -41,6 +41,7 @@ export abstract class History {
     seq: number,
     options: RawOptions & BranchOptions & CallOptions = {},
   ): Promise<Entry<Payload>[]> {
+    if (!Number.isSafeInteger(seq) || seq < 0) throw invalid("expected an entry's number", "seq")
     const entries: Entry<Payload>[] = []
     let generation: number | undefined
     // Large entries take more than one page.
@@ -49,8 +50,12 @@ export abstract class History {
       const page: Page<Payload> = await call(this.driver, "readRun", params)
       generation = page.cursors[0]?.generation ?? 0
       const { floorSeq: checkpointSeq = -1 } = page
-      if (seq >= 0 && seq <= checkpointSeq) {
-        throw new WakelineError({ code: "compacted", message: "the entry was compacted away", resync: { runId, checkpointSeq, generation } })
+      if (seq <= checkpointSeq) {
+        const resync = { runId, checkpointSeq, generation }
+        throw new WakelineError({ code: "compacted", message: "the entry was compacted away", resync })
+      }
+      if (page.beforeSeq !== undefined && page.beforeSeq >= beforeSeq) {
+        throw new WakelineError({ code: "protocol_violation", message: "a page made no progress" })
       }
       entries.unshift(...page.entries.filter((entry) => entry.seq >= seq - AROUND))
       beforeSeq = page.beforeSeq

@@ -29,6 +29,7 @@ export class Producer {
   #isEnded = false
   #failure: WakelineError | undefined
   #closing: Promise<void> | undefined
+  #status: CloseBody["status"] | undefined
   /** Settles at the next acknowledgement or failure. */
   #change = new Deferred()
 
@@ -84,9 +85,12 @@ export class Producer {
   /** Flushes, and takes no more entries. With a `status` it then closes the run; without, it gives up its lease. */
   async close(closing?: CloseBody): Promise<void> {
     if (closing !== undefined) checkFields(closing, ["status", "ifDrained"])
+    // Otherwise this would report an ending that the run never got.
+    if (this.#closing && closing && closing.status !== this.#status) throw this.#failure ?? closed("producer")
     if (!this.#closing) {
       if (this.#failure && (closing || this.fence)) throw this.#failure
       const takesCall = !this.#failure && this.#driver.run((engine) => engine.finish(this.#id, closing))
+      this.#status = closing?.status
       this.#closing = takesCall ? this.#until(() => this.#isEnded) : this.flush().then(() => this.#driver.cancel(this.#id))
     }
     return this.#closing

@@ -47,6 +47,8 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
   readonly #release: () => void
   #batches: (Entry<Payload>[] | Step)[] = []
   #arrival: Deferred | undefined
+  /** The steps that were taken before there was a consumer. */
+  #earlySteps: Promise<unknown> = Promise.resolve()
   #refusal: { thrown: unknown } | undefined
   #isConsumed = false
   #isApplying = false
@@ -70,8 +72,8 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
         else if (onRunError && "prefix" in params.scope) this.#recover(true, () => onRunError(error, runId))
         else this.#fail(error)
       },
-      forgotten: (runId: string) => onRunDeleted && this.#arrive(() => onRunDeleted(runId)),
-      finished: () => this.#arrive(() => this.#end()),
+      forgotten: (runId: string) => onRunDeleted && this.#inTurn(() => onRunDeleted(runId)),
+      finished: () => this.#inTurn(() => this.#end()),
       failed: (error: WakelineError) => this.#fail(error),
     }
     this.#driver = driver
@@ -150,19 +152,23 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
     this.#arrival?.resolve()
   }
 
+  /** With no entries before it, a step need not wait for a loop that may itself be waiting for `caughtUp`. */
+  #inTurn(step: Step): void {
+    if (this.#isConsumed || this.#refusal || this.#batches.some(Array.isArray)) return this.#arrive(step)
+    const taken = (this.#earlySteps = this.#earlySteps.then(() => this.#isClosed || step()))
+    taken.catch((thrown: unknown) => this.#fail(thrown))
+    this.#arrive(() => taken)
+  }
+
   /** Runs a handler in its turn, and tells the engine how the run goes on. Only then does progress move. */
   #recover(leaves: boolean, handle: () => unknown): void {
-    let recovery: Promise<void> | undefined
-    const recover = async (): Promise<void> => {
-      const answer = await Promise.resolve().then(handle)
+    this.#inTurn(async () => {
+      const answer = await handle()
       // An arrow function's last expression is often not meant as an answer.
       const cursor = leaves || typeof answer !== "object" || !answer || !("afterSeq" in answer) ? undefined : answer
       if (cursor) checkFields(cursor, CURSOR_FIELDS, "cursor")
       if (!this.#lastProgress) this.#driver.run((engine) => engine.recover(this.#id, leaves, cursor))
-    }
-    // With nothing before it, it need not wait for a loop that may itself be waiting for `caughtUp`.
-    if (!this.#isConsumed && this.#batches.length === 0) (recovery = recover()).catch((thrown: unknown) => this.#fail(thrown))
-    this.#arrive(() => recovery ?? recover())
+    })
   }
 
   /** What has arrived is still delivered first. */
