@@ -6,6 +6,7 @@ const LIMITS = {
   appendEntries: 10_000,
   appendBytes: 16 << 20,
   requestBytes: 8 << 20,
+  snapshotBytes: 64 << 20,
   pageEntries: 1024,
   pageBytes: 2 << 20,
   waitMs: 30_000,

@@ -25,6 +25,19 @@ await client.append("r", [{ eventType: "log", payload: 1 }], { expectedSeq: -1 }
   if (WakelineError.is(error, "sequence_conflict")) error.headSeq?.toFixed()
 })
 
+const view = { runId: "r", projection: "view", projectionVersion: 1 }
+const holder = client.producer("r", { lease: { ttlMs: 1000, takeover: true } })
+await client.putSnapshot({ ...view, seq: 0, state: { count: 1 }, fence: holder.fence })
+await holder.close({ status: "succeeded" })
+client.subscribe({
+  scope: { runId: "r" },
+  last: 10,
+  onResync: async ({ checkpointSeq }) => (await client.snapshot<{ count: number }>({ ...view, atLeastSeq: checkpointSeq })).cursor,
+  onRewind: ({ afterSeq }) => void cursors.splice(afterSeq),
+})
+
+// @ts-expect-error There is no such ending.
+await client.closeRun("r", { status: "done" })
 // @ts-expect-error A subscription has a scope.
 client.subscribe({})
 // @ts-expect-error An entry has a type.
