@@ -3,7 +3,7 @@
 import assert from "node:assert/strict"
 import { after, test } from "node:test"
 import { assertRefused, log } from "./support/http.mjs"
-import { startServer, wakeline } from "./support/server.mjs"
+import { runPath, startServer, wakeline } from "./support/server.mjs"
 import { claimsOf, sign, tamper } from "./support/signing.mjs"
 import { connectSocket } from "./support/socket.mjs"
 import { openEvents } from "./support/sse.mjs"
@@ -21,7 +21,11 @@ const ofRemovedKey = server.capability
 await server.cli(["keys", "rotate"])
 await server.cli(["keys", "remove", claimsOf(ofRemovedKey).kid])
 server.capability = await mint("--access write")
-for (const runId of [RUN, "team/other", "elsewhere"]) await server.append(runId, log(PRIVATE))
+for (const runId of [RUN, "team/other", "elsewhere"]) {
+  await server.append(runId, log(PRIVATE))
+  await server.ok("PUT", runPath(runId, "snapshots/view"), { body: { projectionVersion: 1, seq: 0, state: PRIVATE } })
+  await server.ok("PUT", runPath(runId, "checkpoint"), { body: { seq: 0, state: PRIVATE } })
+}
 
 const revoked = await mint("--access write")
 const child = (capability, ttlMs) => server.ok("POST", "/v1/capabilities", { capability, body: { access: "write", ttlMs } })
@@ -66,8 +70,24 @@ const SCOPES = [
 ]
 const LISTINGS = [[{}, TEAM], ...PREFIXES.map(([prefix, who]) => [{ prefix }, who])].map(([params, who]) => ({ params, who }))
 const minting = (subject, who) => ({ body: { access: "read", ttlMs: 1000, ...subject }, who, needs: "write" })
+const VIEW = { projection: "view", projectionVersion: 1 }
+const MANAGED = [RUN, `${RUN}-absent`, BRANCH_RUN].map((runId) => [runId, WHOLE])
 
-/** By route: its requests, each with the subjects that may make it, and the level that it needs if above read. */
+/** Writes for a generation that no run has: one that is let in is turned back after the access check, and changes nothing. */
+function staleWrites(runs, body, params) {
+  return runs.map(([runId, who]) => {
+    return { params: { runId, generation: 99, ...params }, body, who, needs: "write", outcomes: ["lineage_changed"] }
+  })
+}
+
+function fetches(runs, params, needs) {
+  return runs.map(([runId, who]) => ({ params: { runId, ...params }, who, needs, outcomes: [undefined, "not_found"] }))
+}
+
+/**
+ * By route: its requests, each with the subjects that may make it, the level that it needs if above read, and the error codes
+ * that it may meet once it is let in.
+ */
 const ACTIONS = {
   "POST /v1/runs/{runId}/entries": RUNS.filter(([runId]) => !runId.endsWith("absent")).map(([runId, who]) => {
     return { params: { runId }, body: log("written"), who, needs: "write" }
@@ -89,13 +109,25 @@ const ACTIONS = {
   "DELETE /v1/capabilities/{capabilityId}": [{ params: { capabilityId: "a-stranger" }, who: WHOLE, needs: "write" }],
   "GET /v1/info": [{ who: ANY }],
   "POST /v1/cookie": [{ who: ANY }],
+  "POST /v1/runs/{runId}/close": staleWrites(RUNS, { status: "failed" }),
+  "PUT /v1/runs/{runId}/lease": staleWrites(RUNS, { fence: "mine", ttlMs: 1000 }),
+  "DELETE /v1/runs/{runId}/lease": staleWrites(RUNS, undefined, { fence: "mine" }),
+  "PUT /v1/runs/{runId}/snapshots/{projection}": staleWrites(RUNS, { projectionVersion: 1, seq: 0, state: 1 }, { projection: "view" }),
+  "GET /v1/runs/{runId}/snapshots/{projection}": fetches(READABLE, VIEW),
+  "DELETE /v1/runs/{runId}/snapshots/{projection}": staleWrites(RUNS, undefined, VIEW),
+  "PUT /v1/runs/{runId}/checkpoint": staleWrites(RUNS, { seq: 0, state: 1 }),
+  "GET /v1/runs/{runId}/checkpoint": fetches(RUNS, {}, "write"),
+  "DELETE /v1/runs/{runId}/checkpoint": staleWrites(RUNS),
+  "POST /v1/runs/{runId}/compact": staleWrites(MANAGED, { throughSeq: 0 }),
+  "POST /v1/runs/{runId}/rewind": staleWrites(MANAGED, { afterSeq: -1 }),
+  "DELETE /v1/runs/{runId}": staleWrites(MANAGED),
 }
 
 async function overHttp({ capability }, { params, body }, [method, pattern]) {
   const query = new URLSearchParams(params)
   const path = pattern.replaceAll(/\{(\w+)\}/g, (_, name) => (query.delete(name), encodeURIComponent(params[name])))
   const response = await server.request(method, `${path}?${query}`, { capability, body })
-  return response.status === 200 ? { result: response.json } : { error: assertRefused(response, "unauthorized") }
+  return response.status === 200 ? { result: response.json } : { error: assertRefused(response, response.json.error.code) }
 }
 
 function overCall({ socket }, { params, body }, [, , name]) {
@@ -126,7 +158,9 @@ async function checkEveryAction(t, capability, subject, level) {
       for (const send of [action.send ?? overHttp, ...(route[2] ? [overCall] : [])]) {
         const { result, error } = await send(holder, action, route)
         const what = `${send.name} ${route[0]} ${route[1]} ${JSON.stringify([action.params, action.body])}`
-        assert.deepEqual(error, isAllowed ? undefined : refusal, `${what}: ${error?.code ?? "allowed"}`)
+        const told = `${what}: ${error?.code ?? "allowed"}`
+        if (isAllowed) assert.ok((action.outcomes ?? [undefined]).includes(error?.code), told)
+        else assert.deepEqual(error, refusal, told)
         if (subject === "other workspace") assert.ok(!JSON.stringify(result ?? null).includes(PRIVATE), what)
       }
     }

@@ -187,7 +187,7 @@ test("connections that say nothing, trickle, or sit idle are dropped, while a lo
 
 test("when unfinished bodies fill the server an append is told when to retry, and gets in once they go", async (t) => {
   const most = 100 * KIB
-  const config = limits({ entry_bytes: most - 2, append_bytes: most, request_bytes: most, pending_bytes: most })
+  const config = limits({ entry_bytes: most - 2, append_bytes: most, request_bytes: most, snapshot_bytes: KIB, pending_bytes: most })
   const own = await startServer(t, { config })
   const append = () => own.request("POST", runPath("full", "entries"), { body: entryOfBytes(30 * KIB) })
   const hogs = []

@@ -64,7 +64,7 @@ class Socket {
   subscribe(fields, { stalled = false } = {}) {
     const id = ++this.#lastId
     const credit = (frames) => this.send({ type: "credit", id, frames })
-    const subscription = { id, frames: [], entries: [], caughtUp: 0, error: undefined, stalled, credit }
+    const subscription = { id, frames: [], entries: [], caughtUp: 0, refused: [], error: undefined, isEnded: false, stalled, credit }
     subscription.resume = () => {
       subscription.stalled = false
       credit(subscription.frames.length)
@@ -74,10 +74,10 @@ class Socket {
     return subscription
   }
 
-  /** Resolves with the subscription once it has caught up or been refused. */
+  /** Resolves with the subscription once it has caught up or ended. */
   async replay(fields) {
     const subscription = this.subscribe(fields)
-    await until(() => subscription.caughtUp || subscription.error || this.isClosed, "the end of a replay")
+    await until(() => subscription.caughtUp || subscription.isEnded || this.isClosed, "the end of a replay")
     return subscription
   }
 
@@ -115,7 +115,10 @@ class Socket {
         return subscription.stalled || subscription.credit(1)
       case "caughtUp":
         return subscription && subscription.caughtUp++
+      case "runRefused":
+        return subscription.refused.push({ runId: message.runId, error: message.error })
       case "ended":
+        subscription.isEnded = true
         return (subscription.error = message.error)
       case "heartbeat":
         return this.heartbeats++

@@ -18,6 +18,7 @@ export async function openEvents(t, server, runId, { query, headers, capability 
   const stream = { status, headers: answered, events: [], entries: [], comments: 0, isClosed: false, close: () => request.destroy() }
   response.on("error", () => {}).on("close", () => (stream.isClosed = true))
   response.setEncoding("utf8")
+  if (status === 204) return Object.assign(stream, { isClosed: true })
   if (status !== 200) return Object.assign(stream, JSON.parse((await response.toArray()).join("")), { isClosed: true })
 
   let rest = ""
