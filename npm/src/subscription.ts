@@ -19,8 +19,6 @@ export interface SubscribeOptions<Payload = unknown> extends SubscriptionParams 
   onRunError?: (error: WakelineError, runId: string) => unknown
   /** Under a prefix: a run was deleted. If its id is used again, that run is delivered from its start. */
   onRunDeleted?: (runId: string) => unknown
-  /** Adds each entry's JSON text, as `raw`. */
-  raw?: boolean
   /** Also opens this capability's branch. */
   branchCapability?: CapabilitySource
   /** Closes the subscription. */
@@ -57,11 +55,11 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
 
   /** @internal */
   constructor(driver: Driver, options: SubscribeOptions<Payload>, open: Set<{ abandon(): void }>) {
-    const { apply, onResync, onRewind, onRunError, onRunDeleted, raw, branchCapability, signal, ...params } = checked(options)
+    const { apply, onResync, onRewind, onRunError, onRunDeleted, branchCapability, signal, ...params } = checked(options)
     const job = {
       branchCapability,
       entries: (entries: Entry[], skip: number, text: string) => {
-        if (raw) addRaw(entries, text)
+        if (params.raw) addRaw(entries, text)
         this.#arrive((skip > 0 ? entries.slice(skip) : entries) as Entry<Payload>[])
       },
       caughtUp: () => (this.#isConsumed ? this.#arrive(this.#caughtUp.resolve) : this.#caughtUp.resolve()),
@@ -72,7 +70,11 @@ export class Subscription<Payload = unknown> implements AsyncIterable<Entry<Payl
         else if (onRunError && "prefix" in params.scope) this.#recover(true, () => onRunError(error, runId))
         else this.#fail(error)
       },
-      forgotten: (runId: string) => onRunDeleted && this.#inTurn(() => onRunDeleted(runId)),
+      forgotten: (runId: string) =>
+        this.#inTurn(async () => {
+          await onRunDeleted?.(runId)
+          this.#advance(1, 1)
+        }),
       finished: () => this.#inTurn(() => this.#end()),
       failed: (error: WakelineError) => this.#fail(error),
     }

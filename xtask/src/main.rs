@@ -1,7 +1,9 @@
 //! `cargo xtask`: every job in this repository that takes more than one command, with its set-up.
 
 mod build;
+mod fuzz;
 mod setup;
+mod simulate;
 mod types;
 mod wasm;
 
@@ -30,6 +32,10 @@ enum Task {
     Build,
     /// Write dist/wakeline, the npm tarball, and crates that include the built page
     Dist,
+    /// Run the seeded simulator
+    Simulate(simulate::Simulate),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Fuzz),
     /// Measure Wakeline beside its peers; --help lists the options
     #[command(trailing_var_arg = true, disable_help_flag = true)]
     Bench {
@@ -48,6 +54,8 @@ fn main() -> Result<()> {
             let server = build::server(&sh)?;
             Ok(cmd!(sh, "{server} demo {args...}").quiet().run()?)
         }
+        Task::Simulate(simulate) => simulate.run(&sh),
+        Task::Fuzz(fuzz) => fuzz.run(&sh),
         Task::Test => test(&sh),
         Task::Lint => build::package(&sh).and_then(|()| lint(&sh)),
         Task::Build => build::dist(&sh),
@@ -76,6 +84,7 @@ fn test(sh: &Shell) -> Result<()> {
 fn lint(sh: &Shell) -> Result<()> {
     setup::linters(sh)?;
     cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo fmt --manifest-path fuzz/Cargo.toml --check").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings").run()?;
     // Alone, and for a target that has no std: built with the others, it would be lent their features.
     let no_std = setup::NO_STD_TARGET;

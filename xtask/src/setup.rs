@@ -11,6 +11,7 @@ const TEST_PROGRAMS: &[(&[&str], &str)] = &[
     (&["chromium", "chromium-browser", "google-chrome"], "chromium"),
     (&["nginx", "/usr/sbin/nginx"], "nginx-light"),
     (&["curl"], "curl"),
+    (&["ps"], "procps"),
     (&["python3"], "python3"),
 ];
 

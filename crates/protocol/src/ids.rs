@@ -115,7 +115,7 @@ impl Seq {
     }
 
     pub const fn minus(self, count: usize) -> Self {
-        let seq = self.0 - count as i64;
+        let seq = self.0.saturating_sub_unsigned(count as u64);
         if seq < 0 { Self::START } else { Self(seq) }
     }
 

@@ -73,6 +73,7 @@ pub struct Subscribe {
     pub cursors: Vec<Cursor>,
     pub types: Option<Types>,
     pub except: Option<Vec<RunId>>,
+    pub ascii: Option<bool>,
     pub credit: Option<usize>,
     pub limit: Option<usize>,
     pub max_bytes: Option<usize>,

@@ -30,7 +30,9 @@ pub fn json_beside<'de, T: Deserialize<'de>>(text: &'de str, tag: Option<&str>) 
 
 pub fn query<'de, T: Deserialize<'de>>(query: &'de str) -> Result<T> {
     // The parser would put U+FFFD for a bad byte, and so make one id of two.
-    percent_encoding::percent_decode_str(query).decode_utf8().map_err(|_| Error::invalid("the URL is not UTF-8"))?;
+    if query.contains('%') && percent_encoding::percent_decode_str(query).decode_utf8().is_err() {
+        return Err(Error::invalid("the URL is not UTF-8"));
+    }
     let parser = || serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
     strictly(parser(), parser(), None)
 }

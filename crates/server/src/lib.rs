@@ -23,6 +23,9 @@ mod config;
 mod decode;
 mod files;
 mod follow;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod history;
 mod journal;
 mod keep;

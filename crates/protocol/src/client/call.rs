@@ -12,7 +12,9 @@ use serde::{Serialize, Serializer};
 use super::document::{Document, decoded};
 use crate::{
     ClientLimits, Error, Limits, Result, RunId, json,
-    requests::{Bulk, DeleteRun, Deleted, GetSnapshot, Request, RewindBody, RewindRun, Route, SnapshotHead},
+    requests::{
+        Bulk, CheckpointHead, DeleteRun, Deleted, GetSnapshot, Request, RewindBody, RewindRun, Route, SnapshotHead,
+    },
     socket::{self, ClientMessage},
 };
 
@@ -83,20 +85,22 @@ impl Call {
         if self.route.bulk == Bulk::State && bytes > limits.snapshot_bytes + Limits::ENVELOPE_BYTES {
             return Err(Error::too_large(format!("the state is larger than {} bytes", limits.snapshot_bytes)));
         }
-        if self.route.name != GetSnapshot::ROUTE.name {
+        if self.route.bulk != Bulk::State || self.route.method != "GET" {
             return Ok(());
         }
-        let SnapshotHead { projection, projection_version, lineage_id, seq, cursor } = decoded(result.decode())?;
-        let asked = |name| self.params.get(name);
-        let is_right = asked("runId") == Some(&Param::Text(cursor.run_id.as_str().into()))
-            && asked("projection") == Some(&Param::Text(projection))
-            && asked("projectionVersion") == Some(&Param::Number(projection_version.into()))
-            && asked("lineageId").or(asked("runId")) == Some(&Param::Text(lineage_id))
+        let (CheckpointHead { seq, cursor }, asked) = (decoded(result.decode())?, |name| self.params.get(name));
+        let mut is_right = asked("runId") == Some(&Param::Text(cursor.run_id.as_str().into()))
             && !matches!(asked("atLeastSeq"), Some(&Param::Number(least)) if seq.get() < least)
             && cursor.after_seq == seq
             && cursor.generation.is_some()
             && result.field("state").is_some();
-        if is_right { Ok(()) } else { Err(Error::violation("the snapshot is not the one that was asked for")) }
+        if self.route.name == GetSnapshot::ROUTE.name {
+            let SnapshotHead { projection, projection_version, lineage_id, .. } = decoded(result.decode())?;
+            is_right &= asked("projection") == Some(&Param::Text(projection))
+                && asked("projectionVersion") == Some(&Param::Number(projection_version.into()))
+                && asked("lineageId").or(asked("runId")) == Some(&Param::Text(lineage_id));
+        }
+        if is_right { Ok(()) } else { Err(Error::violation("the state is not the one that was asked for")) }
     }
 
     /// A rewind or a deletion that is sent again meets the generation that it raised itself. If `refusal` shows just what

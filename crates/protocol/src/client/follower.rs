@@ -154,11 +154,16 @@ impl Follower {
         }
     }
 
-    /// Drops a deleted run's cursor, in each position as it gets here. If the id is used again, that is a new run.
+    /// Drops a deleted run's cursor. That counts as one entry, so that no position passes it before the consumer has.
     pub fn forget(&mut self, run_id: RunId) {
         self.received.remove(&run_id);
         let receipt = Receipt { bytes: run_id.as_str().len(), stream: None };
-        self.push(Batch { marks: Vec::new(), cursors: Vec::new(), forgotten: Some(run_id), receipt });
+        self.push(Batch {
+            marks: vec![Mark { run: 0, seq: Seq::START, at_ms: 0 }],
+            cursors: Vec::new(),
+            forgotten: Some(run_id),
+            receipt,
+        });
     }
 
     /// The consumer was handed, and has applied, this many more entries.

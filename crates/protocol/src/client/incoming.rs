@@ -170,11 +170,13 @@ impl<D: Document> Client<D> {
 
     fn handle_answer(&mut self, now_ms: u64, id: u32, answer: Result<D>, bytes: usize) {
         self.settle(id);
-        let answer = answer.or_else(|refusal| match self.jobs.get(&id) {
-            Some(Job { work: Work::Call(call), attempts: 2.., .. }) => {
-                call.lost_answer(&refusal).and_then(|text| D::parse(&text)).ok_or(refusal)
-            }
-            _ => Err(refusal),
+        let answer = answer.or_else(|refusal| {
+            let lost = match self.jobs.get(&id).filter(|job| job.attempts > 1).map(|job| &job.work) {
+                Some(Work::Call(call)) => call.lost_answer(&refusal),
+                Some(Work::Produce(producer)) => producer.lost_answer(&refusal),
+                _ => None,
+            };
+            lost.and_then(|text| D::parse(&text)).ok_or(refusal)
         });
         if let Err(error) = answer.and_then(|result| self.take_result(now_ms, id, result, bytes)) {
             self.handle_job_error(now_ms, id, error);

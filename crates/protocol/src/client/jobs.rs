@@ -281,7 +281,7 @@ impl<D: Document> Client<D> {
         let call: &Call = match &mut job.work {
             Work::Follow(subscription) if !subscription.wants_more() => return Ok(Some(Stage::Idle)),
             Work::Follow(subscription) => {
-                made = match subscription.opening_call() {
+                made = match subscription.opening_call(&self.link) {
                     Some(call) => call,
                     None if has_socket => {
                         self.last_stream += 1;

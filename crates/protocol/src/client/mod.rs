@@ -16,6 +16,7 @@ mod incoming;
 mod jobs;
 mod link;
 mod map;
+mod opening;
 mod producer;
 mod recovery;
 mod subscription;
@@ -122,7 +123,7 @@ pub enum Output<D> {
         job: u32,
         refusal: RunRefusal,
     },
-    /// A run under the subscription's prefix was deleted.
+    /// A run under the subscription's prefix was deleted. Report it to [`Client::advance`] as one entry.
     Forgotten {
         job: u32,
         run_id: RunId,

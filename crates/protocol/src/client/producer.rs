@@ -10,9 +10,9 @@ use serde::Deserialize;
 
 use super::call::{Call, Params};
 use crate::{
-    ClientLimits, Error, Generation, Result, RunId, check_event_type,
+    ClientLimits, Code, Error, Generation, Result, RunId, check_event_type,
     json::{self, Scanner},
-    requests::{Append, Close, CloseBody, LeaseBody, PutLease, ReleaseLease},
+    requests::{Append, Close, CloseBody, Deleted, LeaseBody, PutLease, ReleaseLease},
 };
 
 /// Large enough to share a commit's cost, small enough to resend over a poor link.
@@ -172,6 +172,13 @@ impl Producer {
         } else {
             Call::new::<ReleaseLease>(params, None)
         })
+    }
+
+    /// A release that is sent again may find that it worked, and that another has claimed the run since.
+    pub fn lost_answer(&self, refusal: &Error) -> Option<String> {
+        let is_released =
+            matches!((self.sent, &self.ending), (Errand::End, Some(None))) && refusal.code == Code::FenceLost;
+        is_released.then(|| json::text(&Deleted { deleted: true, generation: self.generation.unwrap_or_default() }))
     }
 
     /// The last call succeeded, at this generation of the run.

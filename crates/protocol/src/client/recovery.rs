@@ -78,10 +78,17 @@ impl Recoveries {
             _ => return Err(error),
         };
         match cursor {
-            Some(cursor) if cursor.run_id == run_id && cursor.after_seq >= least => {
+            Some(cursor)
+                if cursor.run_id == run_id
+                    && cursor.after_seq >= least
+                    && cursor.generation.is_none_or(|own| own >= generation) =>
+            {
                 Ok(Some(Cursor { generation: cursor.generation.or(Some(generation)), ..cursor }))
             }
-            _ => Err(failed(error, &format!("recovering must give a cursor for the same run, at or past {least}"))),
+            _ => Err(failed(
+                error,
+                &format!("recovering must give a cursor for the same run and generation, at or past {least}"),
+            )),
         }
     }
 }

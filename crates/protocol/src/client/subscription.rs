@@ -10,11 +10,12 @@ use super::{
     document::{Document, decoded},
     follower::{Cursors, Follower, Receipt},
     link::Link,
+    opening::Opening,
     recovery::{Recoveries, Recovery},
 };
 use crate::{
     Cursor, Error, Limits, PROTOCOL_VERSION, PageHead, Result, RunId, RunRefusal, Scope, Types, json,
-    requests::{Origin, Read, ReadBody, ReadRun},
+    requests::{Origin, Read, ReadBody},
     socket::{ClientMessage, Credit, FrameHead, Subscribe},
 };
 
@@ -22,7 +23,7 @@ use crate::{
 /// credit each time, and a stalled consumer's buffer would grow without bound.
 const READ_AHEAD_BYTES: usize = 1 << 20;
 /// Credit for small frames is gathered for a while, to save messages.
-const CREDIT_BYTES: usize = 64 << 10;
+const CREDIT_BYTES: usize = 512 << 10;
 const CREDIT_DELAY_MS: u64 = 250;
 
 #[derive(Clone, Deserialize)]
@@ -43,12 +44,24 @@ pub struct Following {
     pub last: Option<usize>,
     /// For one run that has no cursor: start with the first entry that compaction has left.
     pub from: Option<Origin>,
+    /// Keeps each entry's JSON text exactly, as `raw`.
+    pub raw: Option<bool>,
 }
 
 impl Following {
     /// All of a scope, from its start.
     pub fn scope(scope: Scope) -> Self {
-        Self { scope, cursors: None, types: None, name: None, credit: None, limit: None, last: None, from: None }
+        Self {
+            scope,
+            cursors: None,
+            types: None,
+            name: None,
+            credit: None,
+            limit: None,
+            last: None,
+            from: None,
+            raw: Some(true),
+        }
     }
 }
 
@@ -58,8 +71,9 @@ pub struct Subscription {
     types: Option<Types>,
     credit: Option<usize>,
     limit: Option<usize>,
-    /// With `last` or `from`, until it is answered: the read that finds out where to start.
-    opening: Option<Params>,
+    is_raw: bool,
+    /// With `last` or `from`, until the start is known.
+    opening: Option<Opening>,
     recoveries: Recoveries,
     /// Whether the last page reached the tail, so that the next poll may be held.
     pub is_at_tail: bool,
@@ -71,16 +85,15 @@ pub struct Subscription {
 
 impl Subscription {
     pub fn new(following: Following, applies: bool) -> Result<Self> {
-        let Following { scope, cursors, types, name, credit, limit, last, from } = following;
+        let Following { scope, cursors, types, name, credit, limit, last, from, raw } = following;
         if credit == Some(0) {
             return Err(Error::invalid("credit is at least 1").at("credit"));
         }
         let opening = match (&scope, last, from) {
             (_, None, None) => None,
-            (Scope::RunId(run_id), Some(last), None) => Some(opening(run_id, &types).number("last", last as i64)),
-            (Scope::RunId(run_id), None, Some(Origin::Earliest)) => {
-                Some(opening(run_id, &types).text("from", "earliest").number("limit", 1))
-            }
+            (_, Some(0), _) => return Err(Error::invalid("must be at least 1").at("last")),
+            (Scope::RunId(run_id), Some(last), None) => Some(Opening::last(run_id.clone(), last, types.clone())),
+            (Scope::RunId(run_id), None, Some(Origin::Earliest)) => Some(Opening::earliest(run_id.clone())),
             _ => return Err(Error::invalid("last and from are for one run, and exclude each other")),
         };
         let opening = opening.filter(|_| cursors.as_ref().is_none_or(Vec::is_empty));
@@ -90,6 +103,7 @@ impl Subscription {
             types,
             credit,
             limit,
+            is_raw: raw == Some(true),
             opening,
             recoveries: Recoveries::default(),
             is_at_tail: false,
@@ -109,8 +123,8 @@ impl Subscription {
         self.follower.buffered_bytes() < READ_AHEAD_BYTES && !self.recoveries.is_waiting()
     }
 
-    pub fn opening_call(&self) -> Option<Call> {
-        self.opening.clone().map(|params| Call::new::<ReadRun>(params, None))
+    pub fn opening_call(&self, link: &Link) -> Option<Call> {
+        self.opening.as_ref().map(|opening| opening.call(link.limits.page_entries))
     }
 
     pub fn subscribe(&mut self, stream: u32, link: &Link, branch_capability: Option<String>) -> ClientMessage<'_> {
@@ -121,6 +135,7 @@ impl Subscription {
             cursors: self.follower.received().to_vec(),
             types: self.types.clone(),
             except: self.except(),
+            ascii: Some(!self.is_raw),
             credit: self.credit,
             limit: Some(self.limit(link)),
             max_bytes: Some(link.frame_bytes()),
@@ -139,6 +154,7 @@ impl Subscription {
             wait_ms: core::mem::take(&mut self.is_at_tail).then_some(wait_ms),
             types: self.types.clone(),
             except: self.except(),
+            ascii: Some(!self.is_raw),
             branch_capability: None,
         };
         Call::new::<Read>(Params::default(), Some(json::text(&body)))
@@ -172,14 +188,16 @@ impl Subscription {
         let head: PageHead = decoded(page.decode())?;
         let marks = decoded(page.marks(&head.cursors))?;
         let (count, refused) = (marks.len(), head.refused.as_deref().unwrap_or_default());
-        if self.opening.take().is_some() {
-            let (start, end) = (head.before_seq.map(|seq| seq.minus(1)).or(head.floor_seq), head.cursors.first());
-            self.follower.place(&Cursor { after_seq: decoded(start)?, at_ms: None, ..decoded(end)?.clone() });
-        } else {
-            // A page names every run of its scope, whatever room that leaves for entries.
-            let named_runs = head.cursors.len() + refused.len();
-            self.check_size(count, bytes.saturating_sub(named_runs.saturating_mul(Limits::ENVELOPE_BYTES)), link)?;
+        if let Some(opening) = &mut self.opening {
+            if let Some(start) = opening.handle_page(&head, count)? {
+                self.follower.place(&start);
+                self.opening = None;
+            }
+            return Ok(false);
         }
+        // A page names every run of its scope, whatever room that leaves for entries.
+        let named_runs = head.cursors.len() + refused.len();
+        self.check_size(count, bytes.saturating_sub(named_runs.saturating_mul(Limits::ENVELOPE_BYTES)), link)?;
         let runs: Vec<usize> = marks.chunk_by(|a, b| a.run == b.run).map(|marks| marks[0].run).collect();
         self.follower.handle_page(&head, marks, Receipt { bytes, stream: None })?;
         runs.into_iter().for_each(|run| self.recoveries.handle_progress(&head.cursors[run].run_id));
@@ -263,9 +281,4 @@ impl Subscription {
         }
         Ok(())
     }
-}
-
-fn opening(run_id: &RunId, types: &Option<Types>) -> Params {
-    let params = Params::default().text("runId", run_id.as_str());
-    types.iter().fold(params, |params, Types(types)| params.text("types", &types.join(",")))
 }

@@ -44,6 +44,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// The offset of the next token.
+    #[inline(always)]
     pub fn offset(&mut self) -> usize {
         self.peek();
         self.at
@@ -55,7 +56,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Takes the next token if it is this punctuation.
-    #[inline]
+    #[inline(always)]
     pub fn eat(&mut self, punctuation: u8) -> bool {
         let is_next = self.peek() == Some(punctuation);
         self.at += usize::from(is_next);
@@ -63,7 +64,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// After an item or a member: whether another follows, or else takes `closer`.
-    #[inline]
+    #[inline(always)]
     pub fn has_more(&mut self, closer: u8) -> Result<bool> {
         if self.eat(b',') {
             Ok(true)
@@ -75,7 +76,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Takes a member's name and its colon. The name keeps its quotes and escapes.
-    #[inline]
+    #[inline(always)]
     pub fn key(&mut self) -> Result<&'a str> {
         let start = self.offset();
         if !self.eat(b'"') {
@@ -136,7 +137,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
         loop {
             match self.byte()? {
@@ -147,13 +148,13 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn byte(&self) -> Option<u8> {
         self.text.as_bytes().get(self.at).copied()
     }
 
     /// Takes a scalar, or an opening bracket. For a bracket, returns the one that closes it.
-    #[inline]
+    #[inline(always)]
     fn token(&mut self) -> Result<Option<u8>> {
         let word = match self.byte() {
             Some(b'"') => {
@@ -176,7 +177,7 @@ impl<'a> Scanner<'a> {
         Ok(None)
     }
 
-    #[inline]
+    #[inline(always)]
     fn rest_of_string(&mut self) -> Result<()> {
         let bytes = self.text.as_bytes();
         loop {
@@ -195,7 +196,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn number(&mut self) -> Result<()> {
         self.skip(*b"-");
         if !self.skip(*b"0") {
@@ -211,14 +212,14 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn skip<const N: usize>(&mut self, one_of: [u8; N]) -> bool {
         let is_next = self.byte().is_some_and(|byte| one_of.into_iter().any(|one| one == byte));
         self.at += usize::from(is_next);
         is_next
     }
 
-    #[inline]
+    #[inline(always)]
     fn digits(&mut self) -> Result<()> {
         let count = self.text.as_bytes()[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
         self.at += count;
@@ -244,7 +245,7 @@ impl Value<'_> {
 }
 
 /// The first quote, backslash or control character from `at` on, or the end.
-#[inline]
+#[inline(always)]
 fn skip_plain(bytes: &[u8], mut at: usize) -> usize {
     const ONES: u64 = u64::MAX / 255;
     let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word & (ONES << 7);

@@ -223,6 +223,8 @@ pub struct ReadBody {
     pub types: Option<Types>,
     /// Runs under the prefix to leave out.
     pub except: Option<Vec<RunId>>,
+    /// Lets the server write text that is not ASCII as `\u` escapes, where that adds little. JavaScript reads it faster.
+    pub ascii: Option<bool>,
     pub branch_capability: Option<String>,
 }
 

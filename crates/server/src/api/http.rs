@@ -5,10 +5,11 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use constant_time_eq::constant_time_eq;
+use futures_util::FutureExt;
 use http_body_util::{BodyExt, Either, Full};
 use hyper::{
     HeaderMap, Method, StatusCode,
-    body::{Body as _, Incoming},
+    body::{Body as _, Frame, Incoming},
     header::{self, AsHeaderName, HeaderName, HeaderValue},
     http::request::Parts,
 };
@@ -21,7 +22,7 @@ use wakeline_protocol::{
 
 use super::{
     Server, assets, events, millis, origin,
-    routes::{Destination, Endpoint, Input, Params},
+    routes::{self, Destination, Endpoint, Input, Params},
     socket,
 };
 
@@ -29,6 +30,8 @@ use super::{
 /// sender would see that and not the refusal.
 const LINGER: Duration = Duration::from_secs(2);
 
+/// Room is made for this much of a body on its sender's word, and for the rest as it comes.
+const PLANNED_BYTES: u64 = 64 << 10;
 const BRANCH_CAPABILITY: HeaderName = HeaderName::from_static(BRANCH_CAPABILITY_HEADER);
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
@@ -37,18 +40,17 @@ pub type Response = hyper::Response<Either<Full<Bytes>, events::Body>>;
 
 /// The capability that a connection last presented. Most present one for their whole life, and it is verified once.
 #[derive(Default)]
-pub struct Caller(Mutex<Option<(String, Grant)>>);
+pub struct Caller(Mutex<Option<(Vec<u8>, Grant)>>);
 
 impl Caller {
     /// The grant of a request's headers.
     pub fn authorize(&self, server: &Server, headers: &HeaderMap) -> Result<Grant> {
-        let (capability, mut last) = (bearer(headers)?, self.0.lock());
+        let (presented, mut last) =
+            (headers.get(header::AUTHORIZATION).ok_or_else(Error::unauthorized)?.as_bytes(), self.0.lock());
         let grant = match &*last {
             // Behind a proxy, the last may have been someone else's.
-            Some((text, grant)) if constant_time_eq(text.as_bytes(), capability.as_bytes()) => {
-                server.gate.check(grant).map(|()| grant)?
-            }
-            _ => &last.insert((capability.into(), server.gate.verify(capability)?)).1,
+            Some((text, grant)) if constant_time_eq(text, presented) => server.gate.check(grant).map(|()| grant)?,
+            _ => &last.insert((presented.into(), server.gate.verify(bearer(headers)?)?)).1,
         };
         server.gate.with_branch(grant, headers.get(BRANCH_CAPABILITY).map(|value| value.to_str().unwrap_or("")))
     }
@@ -74,7 +76,7 @@ async fn route(server: &Arc<Server>, caller: &Caller, head: &mut Parts, body: &m
         return Ok(origin::preflight(&head.headers));
     }
     let (_, destination) = found.value.iter().find(|(method, _)| head.method == *method).ok_or_else(not_found)?;
-    let query = query(&found.params, head.uri.query());
+    let query = routes::query(&found.params, head.uri.query().unwrap_or(""));
     match *destination {
         Destination::Call(endpoint) => {
             call(server, caller.authorize(server, &head.headers)?, endpoint, &head.headers, query, body).await
@@ -102,9 +104,7 @@ async fn call(
     }
     let media_type = text(headers, header::CONTENT_TYPE).and_then(|value| value.split(';').next()).unwrap_or("");
     let is_lines = media_type.trim().eq_ignore_ascii_case("application/x-ndjson");
-    let body = read_body(server, body, endpoint.route).await?;
-    // A body may take long to arrive.
-    server.gate.check(&grant)?;
+    let body = read_body(server, &grant, body, endpoint.route).await?;
     Ok(json_response((endpoint.handle)(server, &grant, Input { params: Params::Query(query), body, is_lines }).await?))
 }
 
@@ -119,30 +119,21 @@ pub fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
-/// The path's parameters and the query's, as one query.
-fn query(params: &matchit::Params, query: Option<&str>) -> String {
-    let mut all = String::with_capacity(128);
-    for (name, segment) in params.iter() {
-        let value: std::borrow::Cow<[u8]> = percent_encoding::percent_decode_str(segment).into();
-        all.extend([name, "="].into_iter().chain(form_urlencoded::byte_serialize(&value)).chain(["&"]));
-    }
-    all + query.unwrap_or("")
-}
-
-async fn read_body(server: &Server, body: &mut Incoming, route: &Route) -> Result<Vec<u8>> {
-    let limits = server.limits();
-    let check = |bytes| route.check_body(bytes, &limits.for_clients());
+async fn read_body(server: &Server, grant: &Grant, body: &mut Incoming, route: &Route) -> Result<Vec<u8>> {
+    let check = |bytes| route.check_body(bytes, &server.limits().for_clients());
     check(body.size_hint().lower().try_into().unwrap_or(usize::MAX))?;
-    let (mut bytes, mut reservations, began) = (Vec::new(), Vec::new(), Instant::now());
+    let (mut bytes, mut reservations, mut began) =
+        (Vec::with_capacity(body.size_hint().lower().min(PLANNED_BYTES) as usize), Vec::new(), None);
     while !body.is_end_stream() {
-        let earned = Duration::from_secs_f64(bytes.len() as f64 / limits.slowest_bytes_per_second as f64);
-        let deadline = (began + earned + millis(limits.request_ms)).min(Instant::now() + millis(limits.silence_ms));
-        let data = match timeout_at(deadline, body.frame()).await {
-            Ok(None) => break,
-            Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
-            Ok(Some(Err(_))) => return Err(Error::invalid("the body was cut off")),
-            Err(_) => return Err(Error::invalid("the body arrived too slowly")),
+        // Most bodies come with their head, and need no timer.
+        let frame = match body.frame().now_or_never() {
+            Some(frame) => frame,
+            None => {
+                Box::pin(await_frame(server, grant, body, *began.get_or_insert_with(Instant::now), bytes.len())).await?
+            }
         };
+        let Some(frame) = frame else { break };
+        let data = frame.map_err(|_| Error::invalid("the body was cut off"))?.into_data().unwrap_or_default();
         check(bytes.len() + data.len())?;
         if !body.is_end_stream() {
             reservations.push(server.journal.reserve(data.len())?);
@@ -150,6 +141,21 @@ async fn read_body(server: &Server, body: &mut Incoming, route: &Route) -> Resul
         bytes.extend_from_slice(&data);
     }
     Ok(bytes)
+}
+
+/// Waits for more of a body, for as long as what has come of it has earned, and its grant holds.
+async fn await_frame(
+    server: &Server,
+    grant: &Grant,
+    body: &mut Incoming,
+    began: Instant,
+    bytes: usize,
+) -> Result<Option<hyper::Result<Frame<Bytes>>>> {
+    let limits = server.limits();
+    let earned = Duration::from_secs_f64(bytes as f64 / limits.slowest_bytes_per_second as f64);
+    let deadline = (began + earned + millis(limits.request_ms)).min(Instant::now() + millis(limits.silence_ms));
+    let frame = timeout_at(deadline, body.frame()).await.map_err(|_| Error::invalid("the body arrived too slowly"))?;
+    server.gate.check(grant).map(|()| frame)
 }
 
 pub fn response(content_type: &'static str, body: Bytes) -> Response {

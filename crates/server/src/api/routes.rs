@@ -2,11 +2,14 @@
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use percent_encoding::{AsciiSet, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 use wakeline_protocol::{Code, Error, Grant, Result, json, requests::*};
 
 use super::Server;
 use crate::decode;
+
+const QUERY_SIGNS: &AsciiSet = &AsciiSet::EMPTY.add(b'&').add(b'+');
 
 macro_rules! endpoints {
     (|$server:ident, $grant:ident| $($request:ident($params:pat, $body:pat) => $answer:expr,)*) => {
@@ -115,6 +118,18 @@ pub fn router() -> Router {
     let mut router = Router::new();
     paths.into_iter().for_each(|(path, methods)| router.insert(path, methods).expect("no two paths conflict"));
     router
+}
+
+/// A path's parameters and its query's, as one query.
+pub fn query(params: &matchit::Params, query: &str) -> String {
+    let mut all = String::with_capacity(64 + query.len());
+    for (name, segment) in params.iter() {
+        all.extend([name, "="]);
+        // The segment is percent-encoded already, but for what has a meaning only in a query.
+        all.extend(utf8_percent_encode(segment, QUERY_SIGNS));
+        all.push('&');
+    }
+    all + query
 }
 
 fn destinations() -> impl Iterator<Item = (&'static str, &'static str, Destination)> {

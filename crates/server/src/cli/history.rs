@@ -168,9 +168,8 @@ impl Run {
             Some(generation) => generation,
             None => {
                 let page: PageHead = serde_json::from_str(
-                    remote.send(Call::new::<ReadRun>(self.params().number("last", 1), None)).await?.get(),
+                    remote.send(Call::new::<ReadRun>(self.params().number("beforeSeq", 0), None)).await?.get(),
                 )?;
-                anyhow::ensure!(page.exists == Some(true), "there is no run {}", self.run_id);
                 page.cursors.first().and_then(|cursor| cursor.generation).map_or(0, |Generation(generation)| generation)
             }
         };
@@ -200,7 +199,7 @@ impl StateAction {
             files::read_text(path)
         };
         let state = text.map_err(anyhow::Error::from).and_then(|text| Ok(decode::json(&text)?));
-        Ok(Some((seq, state.with_context(|| format!("cannot use {}", path.display()))?)))
+        Ok(Some((seq, state.with_context(|| format!("cannot use the state in {}", path.display()))?)))
     }
 
     fn call<Get: Request, Put: Request, Delete: Request>(&self, params: Params, body: Option<String>) -> Call {

@@ -96,7 +96,9 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     serve::start_logging(matches!(command, Command::Serve(_) | Command::Demo(_)))?;
-    let runtime = tokio::runtime::Runtime::new()?;
+    // One core is left for the writer. Threads that take turns on a core lose more to each other than they gain.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Exec(exec) => return exec.run().await,

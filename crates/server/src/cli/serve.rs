@@ -23,7 +23,7 @@ pub const ADDRESS_FILE: &str = "address";
 const BACKLOG: u32 = 4096;
 
 #[derive(Args)]
-#[command(after_help = "WAKELINE_LOG sets what is logged: error, warn, info (the default) or debug.")]
+#[command(after_help = "WAKELINE_LOG sets what is logged: off, error, warn, info (the default) or debug.")]
 pub struct Serve {
     /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:7420]
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]

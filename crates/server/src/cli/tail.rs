@@ -104,7 +104,7 @@ impl Tail {
                         remote.client.recover(job, Recovery::Resume(None))?;
                     }
                     Some(_) => return Err(remote.explain(error)),
-                    None => return Err(remote.explain(error).context("use --from earliest or --last")),
+                    None => return Err(anyhow::anyhow!("{}; use --from earliest or --last", remote.explain(error))),
                 },
                 Output::Finished { .. } => return Ok(()),
                 Output::Failed { error, .. } => return Err(remote.explain(error)),

@@ -52,7 +52,7 @@ impl Reads {
             match self.page(grant, target, room, wait_ms).await {
                 // The floor rose in between.
                 Err(error) if from.is_some() && error.code == Code::Compacted => {}
-                page => return page.map(|(head, texts)| page::write(&PageHead { floor_seq, ..head }, &texts)),
+                page => return page.map(|(head, texts)| page::write(&PageHead { floor_seq, ..head }, &texts).into()),
             }
         }
     }
@@ -97,7 +97,8 @@ impl Reads {
                 return Ok(page::write(
                     &PageHead { floor_seq: Some(floor), before_seq: (reached > floor).then(|| reached.next()), ..head },
                     &texts,
-                ));
+                )
+                .into());
             }
             through = reached;
         }

@@ -8,7 +8,7 @@ use wakeline_protocol::{
     socket::{FrameHead, ServerMessage},
 };
 
-use super::Filter;
+use super::{Filter, ascii};
 use crate::store::{Chunk, RunKey, Stamp, Window};
 
 /// The most that an entry gains on the wire, besides its run id and its chunk's shared fields: `seq`, `emittedAtMs`, and
@@ -21,7 +21,7 @@ const SHARED_FRAMES: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Skin {
     /// A whole `frame` message for this subscription.
-    Socket(u32),
+    Socket { id: u32, prefers_ascii: bool },
     /// Server-Sent Events.
     Events,
     /// Items of an array, each after a comma and a line feed.
@@ -116,7 +116,10 @@ impl Selection<'_> {
         }
         let end = (to > self.after).then(|| self.window.stamp(to))?;
         let cursor = run.cursor(end);
-        let write = || self.write(&cursor, cut.bytes, skin);
+        let write = || match (self.write(&cursor, cut.bytes, skin), skin) {
+            (text, Skin::Socket { prefers_ascii: true, .. }) => ascii::escaped(text, room.bytes).into(),
+            (text, _) => text.into(),
+        };
         let text = match self.filter {
             Some(_) => write(),
             None => shared.get_or(
@@ -142,7 +145,7 @@ impl Selection<'_> {
             }
         }
         let cursor = self.window.run.cursor(self.window.stamp(through));
-        let text = Selection { after, ..*self }.write(&cursor, cut.bytes, Skin::Page);
+        let text = Selection { after, ..*self }.write(&cursor, cut.bytes, Skin::Page).into();
         (after, Frame { cursor, entries: cut.entries, scanned_bytes: cut.scanned_bytes, text })
     }
 
@@ -152,9 +155,9 @@ impl Selection<'_> {
         STAMP_BYTES + 2 * self.window.run.key.run_id.as_str().len() + chunk.body.shared_fields().len()
     }
 
-    fn write(&self, cursor: &Cursor, expected_bytes: usize, skin: Skin) -> Bytes {
+    fn write(&self, cursor: &Cursor, expected_bytes: usize, skin: Skin) -> Vec<u8> {
         let mut out = Vec::with_capacity(expected_bytes + 256);
-        if let Skin::Socket(id) = skin {
+        if let Skin::Socket { id, .. } = skin {
             let head = FrameHead { id, from_seq: self.after.next(), to_seq: cursor.after_seq, cursor: cursor.clone() };
             open_entries(&ServerMessage::Frame(&head), &mut out);
         }
@@ -165,8 +168,8 @@ impl Selection<'_> {
             let entries = chunk.entries_after(self.after).take_while(|(seq, _)| *seq <= cursor.after_seq);
             for (seq, line) in entries.filter(|(_, line)| self.keeps(line)) {
                 out.extend_from_slice(match skin {
-                    Skin::Socket(_) if last_written == self.after => b"\n",
-                    Skin::Socket(_) | Skin::Page => b",\n",
+                    Skin::Socket { .. } if last_written == self.after => b"\n",
+                    Skin::Socket { .. } | Skin::Page => b",\n",
                     Skin::Events => b"data: ",
                 });
                 for part in [opening.as_bytes(), number.format(seq.get()).as_bytes(), &stamp, &line[1..]] {
@@ -180,14 +183,14 @@ impl Selection<'_> {
             }
         }
         match (skin, cursor.at_ms) {
-            (Skin::Socket(_), _) => out.extend_from_slice(CLOSE_ENTRIES),
+            (Skin::Socket { .. }, _) => out.extend_from_slice(CLOSE_ENTRIES),
             // An `id` alone raises no event, and moves the browser's cursor past what the filter skipped.
             (Skin::Events, Some(at_ms)) if last_written < cursor.after_seq => {
                 EventId { generation: self.window.run.generation(), seq: cursor.after_seq, at_ms }.write(&mut out);
             }
             _ => {}
         }
-        out.into()
+        out
     }
 
     fn keeps(&self, line: &[u8]) -> bool {

@@ -4,6 +4,7 @@
 //! nothing can fall between them: each step reads from the cursor, and a commit only puts its run back in line.
 
 mod around;
+mod ascii;
 mod filter;
 mod frame;
 mod listing;
@@ -134,7 +135,7 @@ impl Reads {
         for run_id in target.except {
             places.entry(run_id.clone()).or_insert(Place::at(Cursor::start(run_id))).turn = Turn::Never;
         }
-        let id = if let Skin::Socket(id) = skin { id } else { 0 };
+        let id = if let Skin::Socket { id, .. } = skin { id } else { 0 };
         let watch = self.journal.hub.watch(coverage, bell, id, limits.scope_runs);
         Ok(Follow {
             reads: self.clone(),

@@ -9,7 +9,7 @@ use wakeline_protocol::{
 };
 
 use super::{
-    Follow, Reads, Room, Skin, Step, Target,
+    Follow, Reads, Room, Skin, Step, Target, ascii,
     frame::{CLOSE_ENTRIES, open_entries},
 };
 use crate::journal::Bell;
@@ -22,14 +22,17 @@ const STEP_BYTES: usize = 4096;
 impl Reads {
     /// The JSON text of a `Page`. The request's `branchCapability` is for the caller to verify and add to `grant`.
     pub async fn read(self: &Arc<Self>, grant: &Grant, request: ReadBody) -> Result<Bytes> {
-        let ReadBody { protocol_version, scope, cursors, limit, max_bytes, wait_ms, types, except, .. } = request;
+        let ReadBody { protocol_version, scope, cursors, limit, max_bytes, wait_ms, types, except, ascii, .. } =
+            request;
         check_version(protocol_version)?;
         let target = Target {
             except: except.unwrap_or_default(),
             ..Target::new(scope, cursors.unwrap_or_default(), types.as_ref())
         };
-        let (head, texts) = self.page(grant, target, self.room(limit, max_bytes)?, wait_ms).await?;
-        Ok(write(&head, &texts))
+        let room = self.room(limit, max_bytes)?;
+        let (head, texts) = self.page(grant, target, room, wait_ms).await?;
+        let text = write(&head, &texts);
+        Ok(if ascii == Some(true) { ascii::escaped(text, room.bytes) } else { text }.into())
     }
 
     pub(super) fn deadline(&self, wait_ms: Option<u32>) -> Result<Option<Instant>> {
@@ -78,7 +81,7 @@ pub(super) async fn wait(bell: &Bell, deadline: Option<Instant>) -> bool {
 }
 
 /// Each text is of entries in the page's skin, and none is empty.
-pub(super) fn write(head: &PageHead, texts: &[Bytes]) -> Bytes {
+pub(super) fn write(head: &PageHead, texts: &[Bytes]) -> Vec<u8> {
     let mut out = Vec::with_capacity(texts.iter().map(Bytes::len).sum::<usize>() + 256);
     open_entries(head, &mut out);
     for (index, text) in texts.iter().enumerate() {
@@ -86,7 +89,7 @@ pub(super) fn write(head: &PageHead, texts: &[Bytes]) -> Bytes {
         out.extend_from_slice(&text[usize::from(index == 0)..]);
     }
     out.extend_from_slice(CLOSE_ENTRIES);
-    out.into()
+    out
 }
 
 fn head(follow: &Follow, refused: Vec<RunRefusal>) -> PageHead {

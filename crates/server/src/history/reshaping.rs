@@ -20,6 +20,11 @@ impl Journal {
     ) -> Result<Compacted> {
         grant.check_manage(&request.run_id)?;
         let (Compact { run_id, generation }, most_bytes) = (request, self.limits.snapshot_bytes);
+        let key = key(grant, run_id);
+        // A damaged snapshot stands in for nothing. Reading them all takes too long for the writer, so it comes first.
+        for name in self.change(key.clone(), 0, async |tx: &mut Tx, slot| tx.snapshots(slot).await).await?.into_keys() {
+            self.store.snapshot(key.clone(), name).await?;
+        }
         let compact = async move |tx: &mut Tx, slot| {
             guards::check_generation(tx.run(slot), generation)?;
             check_exists(tx.run(slot))?;
@@ -41,7 +46,7 @@ impl Journal {
             }
             Ok(Compacted { floor_seq: tx.run(slot).state.floor.seq, generation: tx.run(slot).generation() })
         };
-        self.change(key(grant, run_id), 0, compact).await
+        self.change(key, 0, compact).await
     }
 
     pub async fn rewind(

@@ -2,7 +2,7 @@
 //! nobody owns a queue and a stalled follower holds nothing here.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     task::{Context, Poll, Waker},
 };
@@ -105,8 +105,8 @@ impl Hub {
         self.timers.subscribe()
     }
 
-    /// Announces a commit. Commits must come in order.
-    pub(super) fn publish(&self, writes: Vec<RunWrite>) {
+    /// Announces a commit, and adds to `sleepers` those that must be woken to hear of it. Commits must come in order.
+    pub(super) fn publish(&self, writes: Vec<RunWrite>, sleepers: &mut VecDeque<Waker>) {
         self.changes.lock().record(writes.iter().filter(|write| write.is_news()).map(|write| &write.after));
         let (watchers, mut watching) = (self.watchers.lock(), Vec::new());
         for write in writes {
@@ -120,7 +120,7 @@ impl Hub {
             watching.extend(watchers.of(&write.after.key));
             let run_id = (write.is_news() && !watching.is_empty()).then(|| write.after.key.run_id.clone());
             self.tails.lock().publish(write, !watching.is_empty());
-            watching.drain(..).for_each(|watcher| run_id.iter().for_each(|run_id| watcher.tell(run_id)));
+            sleepers.extend(watching.drain(..).filter_map(|watcher| watcher.tell(run_id.as_ref()?)));
         }
     }
 }
@@ -157,15 +157,12 @@ impl Watchers {
 }
 
 impl Watcher {
-    fn tell(&self, run_id: &RunId) {
+    fn tell(&self, run_id: &RunId) -> Option<Waker> {
         let mut news = self.news.lock();
         if matches!(self.coverage.scope, Scope::Prefix(_)) && news.runs.len() <= self.most_runs {
             news.runs.insert(run_id.clone());
         }
-        if !std::mem::replace(&mut news.has_any, true) {
-            drop(news);
-            self.bell.ring(self.id);
-        }
+        if std::mem::replace(&mut news.has_any, true) { None } else { self.bell.ring(self.id) }
     }
 }
 
@@ -211,18 +208,14 @@ impl Bell {
         std::future::poll_fn(|cx| self.poll_rung(cx, drop)).await;
     }
 
-    fn ring(&self, id: u32) {
-        let waker = {
-            let (rung, waker) = &mut *self.0.lock();
-            // A listener that is busy reading takes its news without listening, and must not collect rings meanwhile.
-            if rung.last() != Some(&id) {
-                rung.push(id);
-            }
-            waker.take()
-        };
-        if let Some(waker) = waker {
-            waker.wake();
+    /// Returns the task to wake, if it is asleep.
+    fn ring(&self, id: u32) -> Option<Waker> {
+        let (rung, waker) = &mut *self.0.lock();
+        // A listener that is busy reading takes its news without listening, and must not collect rings meanwhile.
+        if rung.last() != Some(&id) {
+            rung.push(id);
         }
+        waker.take()
     }
 }
 

@@ -68,5 +68,5 @@ impl Tails {
 }
 
 fn size(chunk: &Chunk) -> usize {
-    chunk.body.as_stored().len() + CHUNK_BYTES
+    chunk.body.memory_bytes() + CHUNK_BYTES
 }

@@ -1,10 +1,13 @@
 //! Group commit. The writer takes all that is waiting, applies each op, commits once, and only then lets anyone know.
 //! It never waits on a timer: a batch is whatever arrived during the last commit.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc, task::Waker};
 
 use futures_util::future::LocalBoxFuture;
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc, oneshot},
+};
 use wakeline_protocol::{Code, Error, Result};
 
 use super::{Hub, Needs, Op, Reservation, Tx};
@@ -20,6 +23,8 @@ const BATCH_OPS: usize = 2_048;
 const BATCH_BYTES: usize = 8 << 20;
 /// With this many commits unannounced, the writer waits.
 const QUEUE_COMMITS: usize = 64;
+
+const WAKES_PER_THREAD: usize = 48;
 
 pub struct Writer(mpsc::Sender<Message>);
 
@@ -44,15 +49,8 @@ struct Commit {
 impl Writer {
     pub fn new(store: store::Writer, hub: Arc<Hub>) -> (Self, Work) {
         let (sender, messages) = mpsc::channel(QUEUE_OPS);
-        let (announcer, mut commits) = mpsc::channel::<Commit>(QUEUE_COMMITS);
-        // One task announces a whole commit: waking each caller from the writer's thread would cost a system call each.
-        tokio::spawn(async move {
-            while let Some(Commit { ops, outcome }) = commits.recv().await {
-                // Publish first, so that a caller who has its reply can read its own write.
-                let outcome = outcome.map(|writes| hub.publish(writes));
-                ops.into_iter().for_each(|op| op.reply(outcome.as_ref().err()));
-            }
-        });
+        let (announcer, commits) = mpsc::channel(QUEUE_COMMITS);
+        tokio::spawn(announce(commits, hub));
         (Self(sender), Work { store, messages, announcer })
     }
 
@@ -103,6 +101,28 @@ impl Work {
         }
         // If this fails, the log is left for the next start-up.
         _ = store.close().await;
+    }
+}
+
+/// One task announces a whole commit: waking each caller from the writer's thread would cost a system call each.
+async fn announce(mut commits: mpsc::Receiver<Commit>, hub: Arc<Hub>) {
+    let (mut sleepers, at_once) = (VecDeque::new(), WAKES_PER_THREAD * Handle::current().metrics().num_workers());
+    loop {
+        let mut next = if sleepers.is_empty() { commits.recv().await } else { commits.try_recv().ok() };
+        if next.is_none() && sleepers.is_empty() {
+            return;
+        }
+        while let Some(Commit { ops, outcome }) = next {
+            // Publish first, so that a caller who has its reply can read its own write.
+            let outcome = outcome.map(|writes| hub.publish(writes, &mut sleepers));
+            ops.into_iter().for_each(|op| op.reply(outcome.as_ref().err()));
+            next = commits.try_recv().ok();
+        }
+        // Woken all at once, a crowd would keep the next append, and then its commit, waiting behind the whole of it.
+        sleepers.drain(..at_once.min(sleepers.len())).for_each(Waker::wake);
+        if !sleepers.is_empty() {
+            tokio::task::yield_now().await;
+        }
     }
 }
 

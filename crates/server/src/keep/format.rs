@@ -176,8 +176,8 @@ impl<R: BufRead> Reader<R> {
     /// The items of the next line; `None` once the end has shown that all before it was sound.
     pub fn next(&mut self) -> Result<Option<Vec<Item>>> {
         ensure!(self.advance(u64::MAX)?, "the export is cut off: it has no end line");
-        let text = decode::text(self.text.trim_ascii())?;
-        let line = decode::json(text).with_context(|| {
+        let text = self.text.trim_ascii();
+        let line = decode::text(text).and_then(decode::json).with_context(|| {
             if self.text.ends_with(b"\n") { "the export is damaged" } else { "the export is cut off" }
         })?;
         if let Line::End { checksum } = line {
@@ -188,7 +188,7 @@ impl<R: BufRead> Reader<R> {
             ensure!(!self.advance(FIRST_LINE_BYTES)?, "there is more after the export's end");
             return Ok(None);
         }
-        self.checksum.update(text.as_bytes());
+        self.checksum.update(text);
         line.into_items().map(Some)
     }
 

@@ -14,6 +14,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use wakeline_protocol::{Coverage, Generation, RunId, Seq, requests::Order};
 
+#[cfg(any(test, feature = "fuzzing"))]
+pub use self::chunk::sealed;
 #[cfg(test)]
 pub use self::sqlite::open_shared;
 pub use self::{

@@ -275,6 +275,14 @@ fn fields<'a, T: Deserialize<'a>>(object: &'a str) -> Result<T> {
     decode::json_beside(object, Some("type"))
 }
 
+/// Reads a message as a session would, and does nothing with it.
+#[cfg(any(test, feature = "fuzzing"))]
+pub fn only_parse(message: &[u8]) -> Result<()> {
+    use wakeline_protocol::socket::{Call, Subscribe};
+    let (head, object, _) = split(message)?;
+    if head.kind == "call" { fields::<Call>(object).map(drop) } else { fields::<Subscribe>(object).map(drop) }
+}
+
 fn text(message: &ServerMessage) -> Bytes {
     json::text(message).into()
 }

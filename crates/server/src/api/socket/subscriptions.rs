@@ -58,7 +58,8 @@ impl Subscriptions {
 
     /// Returns when the new subscription's grant expires.
     pub fn open(&mut self, request: Subscribe, server: &Server, grant: &Grant) -> Result<u64> {
-        let Subscribe { id, scope, cursors, types, except, credit, limit, max_bytes, branch_capability } = request;
+        let Subscribe { id, scope, cursors, types, except, ascii, credit, limit, max_bytes, branch_capability } =
+            request;
         let limits = server.limits();
         if self.open.len() >= limits.subscriptions {
             return Err(Error::invalid(format!("a connection holds at most {} subscriptions", limits.subscriptions)));
@@ -66,7 +67,12 @@ impl Subscriptions {
         let grant = server.gate.with_branch(grant, branch_capability.as_deref())?;
         let target = Target { except: except.unwrap_or_default(), ..Target::new(scope, cursors, types.as_ref()) };
         let subscription = Subscription {
-            follow: server.reads.follow(&grant, target, Skin::Socket(id), self.bell.clone())?,
+            follow: server.reads.follow(
+                &grant,
+                target,
+                Skin::Socket { id, prefers_ascii: ascii == Some(true) },
+                self.bell.clone(),
+            )?,
             room: server.reads.room(limit, max_bytes)?,
             credit: bounded("credit", credit, limits.default_credit_frames, limits.credit_frames)?,
             grant,

@@ -76,6 +76,9 @@ impl Recorder {
             Some(Output::Failed { error, .. }) if error.code == Code::FenceLost => {
                 bail!("another producer is writing the run {run_id}. Name another, or use --takeover")
             }
+            Some(Output::Failed { error, .. }) if error.path.as_deref() == Some("ttlMs") => {
+                bail!("--lease, in milliseconds, {}", error.message)
+            }
             Some(output) => recorder.handle(output),
             None => {}
         }

@@ -2,13 +2,18 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{
     Connection, OpenFlags,
     backup::{Backup, StepResult},
 };
 
-use super::{connect, format_of, rows, staged::StagedChunks, view::View};
+use super::{
+    connect, format_of,
+    rows::{self, named},
+    staged::StagedChunks,
+    view::View,
+};
 use crate::store::{Item, Run, RunKey, Timer};
 
 const COPY_PAGES: i32 = 2048;
@@ -133,8 +138,4 @@ impl Inspection {
         }
         Ok(())
     }
-}
-
-fn named(error: rusqlite::Error) -> anyhow::Error {
-    rows::damage(&error).map_or_else(|| error.into(), |damage| anyhow!(damage))
 }

@@ -3,6 +3,7 @@
 //! What a commit costs is the pages that it dirties. So it only appends rows, and their index is written later in bulk;
 //! until then [`staged`] holds it in memory. The rows themselves are durable, and start-up rebuilds the rest from them.
 
+mod checkpoint;
 mod inspect;
 mod read;
 mod replace;
@@ -23,7 +24,7 @@ use anyhow::{Context, bail};
 use parking_lot::{Mutex, RwLock};
 use rusqlite::{Connection, OpenFlags};
 
-use self::staged::StagedChunks;
+use self::{checkpoint::Checkpointer, staged::StagedChunks};
 pub use self::{
     inspect::Inspection,
     read::Reader,
@@ -38,6 +39,8 @@ const APPLICATION_ID: i32 = 0x574b_4c4e;
 /// Each brings a database from the format before it to the next.
 const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
 const READERS: usize = 3;
+/// How long to wait for another program that has the database locked.
+const BUSY: Duration = Duration::from_secs(5);
 const STATEMENTS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,26 +70,30 @@ pub fn open_shared(connection: Shared<Connection>) -> anyhow::Result<(Writer, Re
 
 fn open_file(path: &Path) -> anyhow::Result<(Writer, Reader)> {
     let lock = lock(&path.canonicalize().unwrap_or(path.into()))?;
+    // The lock file's length says that there has been a database here.
+    if lock.metadata()?.len() > 0 && path.metadata().is_ok_and(|file| file.len() == 0) {
+        bail!("it is empty, and was not before; restore a backup, or delete it to start afresh");
+    }
     // SQLite's own files take their permissions from this one.
     if !path.exists() {
+        lock.set_len(0)?;
         files::private().open(path)?;
     }
     let mut writer = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     // Look before setting anything: a file that is not ours stays as it was.
     format_of(&writer)?;
     writer.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
-         PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4096; PRAGMA journal_size_limit = 67108864;",
+        "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+         PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 33554432;",
     )?;
     migrate(&mut writer)?;
-    // A killed server may have written a commit and not synced it. Sync it before any follower can see it.
-    if let Err(error) = writer.execute_batch("PRAGMA wal_checkpoint") {
-        tracing::warn!(%error, "cannot checkpoint the database");
-    }
+    _ = lock.set_len(1);
+    checkpoint::secure_log(path, &writer).context("cannot sync its log")?;
     let staged = Arc::new(RwLock::new(StagedChunks::load(&writer)?));
     let readers =
         (0..READERS).map(|_| connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)).collect::<rusqlite::Result<_>>()?;
-    Ok((Writer::new(Arc::new(Mutex::new(writer)), staged.clone(), Some(lock))?, Reader::threads(readers, staged)?))
+    let on_disk = Some((Checkpointer::start(path, &mut writer)?, lock));
+    Ok((Writer::new(Arc::new(Mutex::new(writer)), staged.clone(), on_disk)?, Reader::threads(readers, staged)?))
 }
 
 /// Removes what stands beside a database that has been closed, and that no server will look for under this name.
@@ -98,7 +105,7 @@ pub fn remove_side_files(path: &Path) {
 
 fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
     let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-    connection.busy_timeout(Duration::from_secs(5))?;
+    connection.busy_timeout(BUSY)?;
     connection.set_prepared_statement_cache_capacity(STATEMENTS);
     Ok(connection)
 }
@@ -113,7 +120,7 @@ fn lock(path: &Path) -> anyhow::Result<File> {
 
 /// The database's format version; 0 if it is empty.
 fn format_of(connection: &Connection) -> anyhow::Result<usize> {
-    let number = |sql| connection.query_row(sql, [], |row| row.get::<_, i32>(0));
+    let number = |sql| connection.query_row(sql, [], |row| row.get::<_, i32>(0)).map_err(rows::named);
     let (owner, format) = (number("PRAGMA application_id")?, number("PRAGMA user_version")? as usize);
     if owner != APPLICATION_ID && (format != 0 || number("SELECT count(*) FROM sqlite_schema")? != 0) {
         bail!("it is not a Wakeline database");

@@ -93,3 +93,8 @@ pub fn damage(error: &rusqlite::Error) -> Option<String> {
         _ => None,
     }
 }
+
+/// The same error, in plain words if it is damage.
+pub fn named(error: rusqlite::Error) -> anyhow::Error {
+    damage(&error).map_or_else(|| error.into(), anyhow::Error::msg)
+}

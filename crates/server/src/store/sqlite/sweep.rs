@@ -8,7 +8,7 @@ use crate::store::{Run, SnapshotMark};
 
 /// One step erases about this much at most, so that other writers wait for milliseconds.
 const STEP_CHUNKS: usize = 256;
-const STEP_BYTES: usize = 2 << 20;
+const STEP_BYTES: usize = 1 << 20;
 const STEP_RECORDS: usize = 2048;
 
 /// Says whether nothing is left. None of the run's rows may be staged.

@@ -8,7 +8,9 @@ use rusqlite::{Connection, OptionalExtension};
 use wakeline_protocol::{Code, Error, Generation, Result, Seq};
 
 use super::{
-    Shared, rows,
+    Shared,
+    checkpoint::Checkpointer,
+    rows,
     staged::{StagedChunk, StagedChunks, StagedRecords},
     sweep, unavailable,
     view::{self, View},
@@ -20,8 +22,8 @@ const MOST_KNOWN_RUNS: usize = 16_384;
 pub struct Writer {
     connection: Shared<Connection>,
     memory: Memory,
-    /// Held for as long as the database is open. It is why `memory` can be trusted.
-    _lock: Option<File>,
+    /// The lock is held for as long as the database is open. It is why `memory` can be trusted.
+    on_disk: Option<(Checkpointer, File)>,
 }
 
 struct Memory {
@@ -47,7 +49,7 @@ impl Writer {
     pub(super) fn new(
         connection: Shared<Connection>,
         chunks: Arc<RwLock<StagedChunks>>,
-        lock: Option<File>,
+        on_disk: Option<(Checkpointer, File)>,
     ) -> rusqlite::Result<Self> {
         let open = connection.lock();
         let last_chunk =
@@ -55,7 +57,7 @@ impl Writer {
         let memory =
             Memory { chunks, records: StagedRecords::load(&open)?, known_runs: HashMap::default(), last_chunk };
         drop(open);
-        Ok(Self { connection, memory, _lock: lock })
+        Ok(Self { connection, memory, on_disk })
     }
 
     pub async fn begin(&mut self) -> Result<Transaction<'_>> {
@@ -72,6 +74,9 @@ impl Writer {
 
     /// Housekeeping between commits. If it fails nothing is lost, and it is tried again after the next.
     pub async fn tidy(&mut self) {
+        if let Some((checkpointer, _)) = &mut self.on_disk {
+            checkpointer.after_commit(&self.connection);
+        }
         if self.memory.chunks.read().is_full() || self.memory.records.is_full() {
             _ = self.write_index().await;
         }
@@ -80,15 +85,12 @@ impl Writer {
     /// Leaves everything in the main file, and the next start-up nothing to rebuild.
     pub async fn close(mut self) -> Result<()> {
         self.write_index().await?;
-        let is_busy = self.connection.lock().query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
-        if is_busy.map_err(unavailable)? {
-            Err(Error::unavailable("another program is reading the database"))
-        } else {
-            Ok(())
-        }
+        let is_whole = self.on_disk.is_none_or(|(checkpointer, _lock)| checkpointer.finish(&self.connection.lock()));
+        if is_whole { Ok(()) } else { Err(Error::unavailable("the database's log could not be emptied")) }
     }
 
-    pub(in crate::store) async fn write_index(&mut self) -> Result<()> {
+    /// Indexes all that is staged.
+    pub async fn write_index(&mut self) -> Result<()> {
         let mut transaction = self.begin().await?;
         transaction.write(Transaction::index)?;
         transaction.commit(&mut []).await
