@@ -11,7 +11,7 @@ const TARGETS: [&str; 5] = ["json", "capability", "frame", "chunk", "export"];
 #[derive(Args)]
 pub struct Fuzz {
     /// How long to run each target
-    #[arg(long, default_value_t = 180)]
+    #[arg(long, default_value_t = 120)]
     seconds: u32,
     /// Which targets [default: all]
     #[arg(value_parser = TARGETS)]

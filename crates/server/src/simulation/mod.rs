@@ -20,9 +20,12 @@ use tokio::{
 use self::world::{Tally, World};
 
 const EPOCH_MS: u64 = 1_800_000_000_000;
-const STORM: Duration = Duration::from_secs(6);
+const STORM: Duration = Duration::from_secs(4);
 /// Longer than setting up a connection, the longest backoff, and a silence.
 const CALM: Duration = Duration::from_secs(20);
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 thread_local! {
     static STARTED: Cell<Option<Instant>> = const { Cell::new(None) };

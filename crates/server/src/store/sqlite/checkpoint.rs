@@ -48,6 +48,7 @@ impl Checkpointer {
             noted.store(pages as usize, Relaxed);
             Ok(())
         }))?;
+        checkpoint(writer, "PASSIVE");
         // A sync that lengthens a file takes about twice as long. SQLite takes zeros for the end of the log.
         let mut log = files::private().append(true).open(files::sibling(path, "-wal"))?;
         let missing = (LOG_BYTES + STEP_BYTES).saturating_sub(log.metadata()?.len() as usize);

@@ -22,7 +22,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use parking_lot::{Mutex, RwLock};
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, config::DbConfig};
 
 use self::{checkpoint::Checkpointer, staged::StagedChunks};
 pub use self::{
@@ -63,7 +63,7 @@ pub fn open(database: &Database) -> anyhow::Result<(Writer, Reader)> {
 /// Opens a database in memory. It lasts for as long as anyone holds the connection.
 pub fn open_shared(connection: Shared<Connection>) -> anyhow::Result<(Writer, Reader)> {
     migrate(&mut connection.lock())?;
-    connection.lock().set_prepared_statement_cache_capacity(STATEMENTS);
+    configure(&connection.lock())?;
     let staged = Arc::new(RwLock::new(StagedChunks::load(&connection.lock())?));
     Ok((Writer::new(connection.clone(), staged.clone(), None)?, Reader::inline(connection, staged)))
 }
@@ -105,9 +105,14 @@ pub fn remove_side_files(path: &Path) {
 
 fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
     let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-    connection.busy_timeout(BUSY)?;
+    configure(&connection).map(|()| connection)
+}
+
+fn configure(connection: &Connection) -> rusqlite::Result<()> {
     connection.set_prepared_statement_cache_capacity(STATEMENTS);
-    Ok(connection)
+    // Otherwise SQLite plans a statement again whenever a bound or a limit in it changes.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    connection.busy_timeout(BUSY)
 }
 
 fn lock(path: &Path) -> anyhow::Result<File> {
