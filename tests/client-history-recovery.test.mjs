@@ -5,7 +5,7 @@ import { after, test } from "node:test"
 import { faultyTransport } from "wakeline/testing"
 import { compact, fromSnapshot, losing, noting, seqs, withRun } from "./support/client-history.mjs"
 import { NOWHERE, mockTransport } from "./support/client-mock.mjs"
-import { follow, gate, numbered, open, overBoth, payloads, places, range, refusal, transportOf } from "./support/client.mjs"
+import { follow, gate, numbered, open, overBoth, payloads, places, range, refusal, take, transportOf } from "./support/client.mjs"
 import { startServer, until } from "./support/server.mjs"
 
 const server = await startServer({ after })
@@ -149,6 +149,15 @@ overBoth((kind) => {
     await (await open(t, server, kind)).rewind(runId, { afterSeq: 0 })
     await assert.rejects(client.append(runId, numbered(1)), refusal("lineage_changed"))
     assert.equal((await client.append(runId, numbered(1))).firstSeq, 1)
+  })
+
+  test("state that was folded before a rewind is not stored after it, though this client has written nothing", async (t) => {
+    const { client: operator, runId, scope } = await withRun(t, server, kind, 5)
+    const reader = await open(t, server, kind)
+    await take(reader.subscribe({ scope }), 5)
+    await operator.rewind(runId, { afterSeq: 1 })
+    await operator.append(runId, numbered(5, 100))
+    await assert.rejects(reader.putCheckpoint(runId, { seq: 4, state: "stale" }), refusal("lineage_changed"))
   })
 
   test("backed up at 100, read to 150, restored and appended to 200: every follower is told", async (t) => {

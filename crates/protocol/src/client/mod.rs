@@ -207,6 +207,15 @@ impl<D: Document> Client<D> {
         {
             call.params = call.params.text("sourceId", &self.source_id).number("sourceSeq", self.last_job.into());
         }
+        // State is folded from what was followed, and must not be stored in a later generation than that.
+        let is_state = call.route.bulk == Bulk::State && call.params.get("generation").is_none();
+        if let Some(run_id) = call.written_run().filter(|run_id| is_state && self.generations.get(run_id).is_none()) {
+            let followed = self.open_subscriptions().map(|open| open.follower.delivered()).chain([&self.furthest.0]);
+            if let Some(Generation(generation)) = followed.filter_map(|cursors| cursors.get(&run_id)?.generation).max()
+            {
+                call.params = call.params.number("generation", generation.into());
+            }
+        }
         self.add(Work::Call(call), branch)
     }
 

@@ -1,5 +1,5 @@
 //! What a subscription does when a run's history has changed under it. Nothing moves until the consumer has rebuilt its
-//! state and said where that reaches, and a refusal that comes back unchanged is final, so nothing loops.
+//! state and said where that reaches, and a refusal that keeps coming back is final, so nothing loops.
 
 use alloc::{collections::VecDeque, format, vec::Vec};
 
@@ -30,7 +30,9 @@ impl Recoveries {
 
     pub fn push(&mut self, refusal: RunRefusal) -> Result<()> {
         let mut earlier = self.fruitless.remove(&refusal.run_id).unwrap_or_default();
-        if earlier.contains(&refusal.error) {
+        // A restore in the midst of a recovery leads back to the same refusal once, by way of another.
+        if earlier.last() == Some(&refusal.error) || earlier.iter().filter(|&error| *error == refusal.error).count() > 1
+        {
             return Err(failed(refusal.error, "recovering led back to the same refusal"));
         }
         earlier.push(refusal.error.clone());

@@ -112,7 +112,6 @@ impl Server {
             .timer(TokioTimer::new())
             .header_read_timeout(millis(self.limits().request_ms))
             .max_buf_size(BUFFER_BYTES)
-            .auto_date_header(false)
             .serve_connection(TokioIo::new(connection), service)
             .with_upgrades();
         // A token of its own, so that connections do not contend for one lock each time they wake.

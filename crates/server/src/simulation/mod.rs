@@ -71,7 +71,7 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn every_follower_ends_equal_to_the_journal() {
-    let (first, seeds) = (setting("SIMULATION_FIRST", 0), setting("SIMULATION_SEEDS", 60));
+    let (first, seeds) = (setting("SIMULATION_FIRST", 0), setting("SIMULATION_SEEDS", 100));
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let share = |offset| {
         let run = |seed| panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("seed {seed} failed"));
@@ -82,7 +82,7 @@ fn every_follower_ends_equal_to_the_journal() {
         shares.into_iter().map(|share| share.join().expect("a seed failed")).fold(Tally::default(), Tally::plus)
     });
     println!("{seeds} seeds passed: {:?}", tally.counts);
-    if seeds >= 60 {
+    if seeds >= 100 {
         let expected = [
             "applied",
             "acknowledged",
@@ -101,6 +101,11 @@ fn every_follower_ends_equal_to_the_journal() {
             "the simulation has become too tame"
         );
     }
+}
+
+#[test]
+fn a_follower_recovers_from_a_restore_in_the_midst_of_a_resync() {
+    assert!(["resync", "restored"].iter().all(|event| simulate(2435).counts.contains_key(event)));
 }
 
 #[test]

@@ -77,13 +77,17 @@ impl Inspection {
         let backup = Backup::new(&self.connection, &mut copy)?;
         loop {
             match backup.step(COPY_PAGES).map_err(named)? {
-                StepResult::Done => return Ok(()),
+                StepResult::Done => break,
                 StepResult::More => {
                     progress(1.0 - f64::from(backup.progress().remaining) / f64::from(backup.progress().pagecount))
                 }
                 _ => bail!("the database is locked"),
             }
         }
+        drop(backup);
+        drop(copy);
+        // Without a log it is one file, which can also be read where nothing may be written.
+        Ok(connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?.execute_batch("PRAGMA journal_mode = DELETE")?)
     }
 
     fn scan_run(
