@@ -10,7 +10,13 @@ mod viewer;
 mod worker;
 mod world;
 
-use std::{cell::Cell, panic, rc::Rc, time::Duration};
+use std::{
+    cell::Cell,
+    panic,
+    rc::Rc,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::{
     task::{JoinSet, LocalSet},
@@ -20,6 +26,8 @@ use tokio::{
 use self::world::{Tally, World};
 
 const EPOCH_MS: u64 = 1_800_000_000_000;
+/// After this many, no further seed is begun.
+const MOST_FAILURES: usize = 5;
 const STORM: Duration = Duration::from_secs(4);
 /// Longer than setting up a connection, the longest backoff, and a silence.
 const CALM: Duration = Duration::from_secs(20);
@@ -73,14 +81,20 @@ fn setting(name: &str, default: u64) -> u64 {
 fn every_follower_ends_equal_to_the_journal() {
     let (first, seeds) = (setting("SIMULATION_FIRST", 0), setting("SIMULATION_SEEDS", 100));
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let failures = AtomicUsize::new(0);
+    let run = |seed| {
+        let outcome = panic::catch_unwind(|| simulate(seed));
+        outcome.inspect_err(|_| println!("seed {seed} failed")).map_err(|_| failures.fetch_add(1, Relaxed)).ok()
+    };
     let share = |offset| {
-        let run = |seed| panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("seed {seed} failed"));
-        (first + offset as u64..first + seeds).step_by(threads).map(run).fold(Tally::default(), Tally::plus)
+        let own = (first + offset as u64..first + seeds).step_by(threads);
+        own.take_while(|_| failures.load(Relaxed) < MOST_FAILURES).filter_map(run).fold(Tally::default(), Tally::plus)
     };
     let tally = std::thread::scope(|scope| {
         let shares: Vec<_> = (0..threads).map(|offset| scope.spawn(move || share(offset))).collect();
-        shares.into_iter().map(|share| share.join().expect("a seed failed")).fold(Tally::default(), Tally::plus)
+        shares.into_iter().map(|share| share.join().unwrap()).fold(Tally::default(), Tally::plus)
     });
+    assert_eq!(failures.into_inner(), 0);
     println!("{seeds} seeds passed: {:?}", tally.counts);
     if seeds >= 100 {
         let expected = [

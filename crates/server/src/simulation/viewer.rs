@@ -140,8 +140,11 @@ impl Consumer<'_> {
             self.view.runs.borrow_mut().entry(run_id).or_default().truncate(rewind.after_seq.since(Seq::START));
             return Some(None);
         }
-        let floor = error.resync.expect("a refusal is a rewind or a compaction").checkpoint_seq;
-        let snapshot = self.world.snapshot(&run_id).await.filter(|snapshot| snapshot.cursor.after_seq >= floor)?;
+        let resync = error.resync.expect("a refusal is a rewind or a compaction");
+        // A restore since the refusal may have taken the snapshot back to where the client would not accept it.
+        let suits =
+            |cursor: &Cursor| cursor.after_seq >= resync.checkpoint_seq && cursor.generation >= Some(resync.generation);
+        let snapshot = self.world.snapshot(&run_id).await.filter(|snapshot| suits(&snapshot.cursor))?;
         self.world.count("resync");
         self.view.runs.borrow_mut().insert(run_id, snapshot.state);
         Some(Some(snapshot.cursor))
