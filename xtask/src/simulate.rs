@@ -43,7 +43,8 @@ impl Simulate {
         if !self.plant {
             return Ok(self.test(sh).arg("--release").args(["--", "--nocapture"]).run()?);
         }
-        let (target, copy) = (build::target(sh), sh.create_temp_dir()?);
+        // A folder of its own, or Cargo might take a faulty build for the real one later.
+        let (target, copy) = (build::target(sh).join("planted"), sh.create_temp_dir()?);
         for file in cmd!(sh, "git ls-files --cached --others --exclude-standard").read()?.lines() {
             sh.write_file(copy.path().join(file), sh.read_binary_file(file)?)?;
         }

@@ -98,7 +98,8 @@ async fn long_run(options: &Options, entries: u64, batch: u64) -> Result<()> {
     let after = file_size(&wakeline).await?;
     let sizes = format!("{} MiB, then {} MiB: {:.2}×", rounded(before), rounded(after), after / before);
     row("The database before compacting, and after appending as much again", &sizes, "freed space is used again");
-    erase(&wakeline, "deleted", caller.call("DELETE", LONG, "", b"")).await
+    // The server will have closed a connection that was idle for that long.
+    erase(&wakeline, "deleted", wakeline.caller().await?.call("DELETE", LONG, "", b"")).await
 }
 
 /// Makes the numbered appends over many connections, each with an identity, and returns how many there was time for.
