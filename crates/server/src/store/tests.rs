@@ -1,5 +1,10 @@
 //! The store against a model, through every mix of staged and indexed rows, rewinds, compaction, erasing and reopening.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
 use proptest::{prelude::*, test_runner::RngSeed};
 use wakeline_protocol::{RunId, Seq, WorkspaceId};
 
@@ -160,4 +165,31 @@ async fn an_op_that_refuses_leaves_nothing_and_spares_its_neighbours() {
     let run = journal.store.window(key(), Span::Through(Seq::END), Amount::NOTHING).await.unwrap().run;
     assert_eq!((run.head.get(), run.state.status.as_deref()), (1, Some("false")));
     assert_eq!(journal.store.timers(Timer::Lease, 1).await.unwrap(), []);
+}
+
+/// How many of SQLite's instructions it takes to erase a deleted run of so many appends, each with a record.
+async fn work_of_erasing(appends: usize) -> usize {
+    let connection = Arc::new(parking_lot::Mutex::new(rusqlite::Connection::open_in_memory().unwrap()));
+    let (mut writer, _) = open_shared(connection.clone()).unwrap();
+    let (mut tx, slot) = Tx::for_run(writer.begin().await.unwrap(), &key(), 1).await.unwrap();
+    let entry = Entries::own("t", &0).unwrap();
+    for number in 0..appends {
+        tx.append(slot, &entry);
+        tx.put_record(slot, number.to_be_bytes().into(), Vec::new());
+    }
+    tx.delete(slot);
+    tx.commit().await.unwrap();
+    writer.write_index().await.unwrap();
+
+    let work = Arc::new(AtomicUsize::new(0));
+    let counted = work.clone();
+    connection.lock().progress_handler(1, Some(move || counted.fetch_add(1, Relaxed) == usize::MAX)).unwrap();
+    let (mut tx, slot) = Tx::for_run(writer.begin().await.unwrap(), &key(), 2).await.unwrap();
+    while !tx.sweep(slot).await.unwrap() {}
+    work.load(Relaxed)
+}
+
+#[tokio::test]
+async fn erasing_takes_work_in_proportion_to_the_run() {
+    assert!(work_of_erasing(40_000).await < 11 * work_of_erasing(4_000).await);
 }

@@ -22,11 +22,7 @@ pub fn step(connection: &Connection, run: &Run) -> Result<bool> {
     if erase_chunks(connection, run, (0, -1), (born, -1))? > 0 {
         return Ok(false);
     }
-    let mut erase_records = connection.prepare_cached(
-        "DELETE FROM records WHERE (run, key, generation, seq) IN
-             (SELECT run, key, generation, seq FROM records WHERE run = ? AND generation < ? LIMIT ?)",
-    )?;
-    if born > 0 && erase_records.execute((run.number, born, STEP_RECORDS))? > 0 {
+    if born > 0 && erase_records(connection, run)? > 0 {
         return Ok(false);
     }
     let authors = [Generation(0)].into_iter().chain(run.state.forks.iter().map(|fork| fork.generation));
@@ -71,6 +67,17 @@ fn erase_chunks(connection: &Connection, run: &Run, after: (u32, i64), through: 
         unindex.execute((run.number, generation, last))?;
     }
     Ok(chosen.len())
+}
+
+/// Erases some records of deleted generations, and returns how many. As one `DELETE … IN`, SQLite would walk all the rest.
+fn erase_records(connection: &Connection, run: &Run) -> Result<usize> {
+    let mut select = connection
+        .prepare_cached("SELECT key, generation, seq FROM records WHERE run = ? AND generation < ? LIMIT ?")?;
+    let found = select.query_map((run.number, run.state.born.0, STEP_RECORDS), |row| row.try_into())?;
+    let chosen: Vec<(Vec<u8>, u32, i64)> = found.collect::<Result<_>>()?;
+    let mut erase =
+        connection.prepare_cached("DELETE FROM records WHERE run = ? AND key = ? AND generation = ? AND seq = ?")?;
+    chosen.iter().map(|(key, generation, seq)| erase.execute((run.number, key, generation, seq))).sum()
 }
 
 /// Rewrites the chunk that has entries on both sides of `through`, if there is one.
