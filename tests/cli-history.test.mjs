@@ -173,7 +173,7 @@ for (const [line, message, options] of [
   ["close intact", /--status/, { code: 2 }],
   ["close intact --status done", /succeeded, failed, cancelled/, { code: 2 }],
   ["close misspelt --status failed", /no such run/],
-  ["search misspelt text", /no such run/],
+  ["search misspelt text", /no run misspelt/],
   ["tail intact --last 1 --from earliest", /cannot be used with/, { code: 2 }],
   ["checkpoint intact --put -", /--seq/, { code: 2 }],
   ["checkpoint intact --put missing.json --seq 1", /missing\.json/],
